@@ -1,0 +1,1 @@
+"""Tables in, ArviZ objects and netCDF files out."""

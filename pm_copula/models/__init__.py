@@ -1,0 +1,1 @@
+"""The five models, with the priors, inversion and cross-validation that they share."""

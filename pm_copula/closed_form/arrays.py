@@ -1,0 +1,68 @@
+"""Array helpers that NumPy offers for one row only."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+Index = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+BLOCK_CELLS = 1_000_000
+
+
+def blocks(rows: int, cells_per_row: int, cells: int = BLOCK_CELLS) -> Iterator[slice]:
+    """Cut ``rows`` into slices of about ``cells`` cells, to bound temporary memory."""
+    size = max(1, cells // max(1, cells_per_row))
+    for start in range(0, max(rows, 1), size):
+        yield slice(start, min(start + size, rows))
+
+
+def locate(table: Array, row: Index, x: Array, stop: int | None = None) -> Index:
+    """Find the last entry of ``table[row, :stop]`` that is at most ``x``, or else the first.
+
+    The rows of ``table`` are sorted, and the result indexes ``table.ravel()``.
+    """
+    size = table.shape[1] if stop is None else stop
+    if len(table) == 1:
+        return np.searchsorted(table[0, 1:size], x, side="right")
+    flat = table.ravel()
+    position = np.broadcast_to(row * table.shape[1], np.shape(x)).copy()
+    while size > 1:
+        half = size // 2
+        position += half * (flat[half:].take(position) <= x)
+        size -= half
+    return position
+
+
+def interpolate_rows(x: Array, known_x: Array, known_y: Array) -> Array:
+    """Apply ``np.interp`` to each row."""
+    known_x, known_y = np.ascontiguousarray(known_x), np.ascontiguousarray(known_y)
+    x = np.broadcast_to(x, (len(known_x), np.shape(x)[-1]))
+    if known_x.shape[1] == 1:
+        return np.broadcast_to(known_y, x.shape).copy()
+    left = locate(known_x, np.arange(len(x))[:, None], x, known_x.shape[1] - 1)
+    x0, y0 = known_x.take(left), known_y.take(left)
+    share = divide(x - x0, known_x.take(left + 1) - x0)
+    return y0 + share.clip(0, 1) * (known_y.take(left + 1) - y0)
+
+
+def divide(numerator: Array | float, denominator: Array | float, otherwise: float = 0.0) -> Array:
+    """Divide, giving ``otherwise`` where the denominator is zero."""
+    out = np.full(np.broadcast_shapes(np.shape(numerator), np.shape(denominator)), otherwise)
+    return np.divide(numerator, denominator, out=out, where=np.not_equal(denominator, 0))
+
+
+def log(x: Array) -> Array:
+    """Take the logarithm, giving -inf at zero without a warning."""
+    with np.errstate(divide="ignore"):
+        return np.log(x)
+
+
+def draw_index(probability: Array, uniform: Array) -> Index:
+    """Turn ``uniform[i, :]`` into positions drawn with the weights ``probability[i, :]``."""
+    cumulative = np.cumsum(probability, axis=1)
+    starts = np.pad(cumulative[:, :-1] / cumulative[:, -1:], ((0, 0), (1, 0)))
+    row = np.arange(len(starts))[:, None]
+    return locate(starts, row, uniform) - row * starts.shape[1]

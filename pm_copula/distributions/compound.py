@@ -1,0 +1,170 @@
+"""Marginals made of others: truncated, censored and mixed.
+
+They are rebuilt from their parts, because PyMC's own cdfs of them lose the upper tail and do not
+say where the point masses are.
+"""
+
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
+
+from .families import Bounds
+from .internals import BaseMixtureRV
+from .tails import Tails, Tensor, log_add, log_between, normal_tails, safe_log
+from .univariate import Family, Univariate, just_below, parse, precise
+
+
+class _Limited(Univariate):
+    """One distribution held between two limits, which may be infinite."""
+
+    def _limit_tails(self, limit: Tensor, inclusive: bool) -> Tails:
+        finite = pt.switch(pt.isinf(limit), 0.0, limit)
+        if self.parts[0].has_atoms and not inclusive:
+            finite = just_below(finite)
+        return self.parts[0].tails(finite).saturated(pt.isneginf(limit), pt.isposinf(limit))
+
+    def _confined(self, x: Tensor, logp: Tensor) -> Tensor:
+        lower, upper = self.params
+        logp = pt.switch((x < lower) | (x > upper), -np.inf, logp)
+        return check_parameters(logp, lower <= upper, msg="lower <= upper")
+
+    def bounds(self) -> Bounds:
+        (lower, upper), (start, end) = self.params, self.parts[0].bounds()
+        return (
+            lower if start is None else pt.maximum(lower, start),
+            upper if end is None else pt.minimum(upper, end),
+        )
+
+
+class Truncated(_Limited):
+    """A distribution given that it lies between the limits."""
+
+    def _ends(self) -> tuple[Tails, Tails]:
+        lower, upper = self.params
+        return self._limit_tails(lower, inclusive=False), self._limit_tails(upper, inclusive=True)
+
+    def logp(self, x: Tensor) -> Tensor:
+        return self._confined(x, self.parts[0].logp(x) - log_between(*self._ends()))
+
+    def tails(self, x: Tensor) -> Tails:
+        (start, end), here = self._ends(), self.parts[0].tails(x)
+        total = log_between(start, end)
+        tails = Tails(log_between(start, here) - total, log_between(here, end) - total)
+        return tails.saturated(x < self.params[0], x >= self.params[1])
+
+    def last_atom(self, x: Tensor) -> Tensor:
+        return self.parts[0].last_atom(x)
+
+    def quantile(self, z: Tensor, extreme: bool = False) -> Tensor:
+        (start, end), share = self._ends(), normal_tails(z)
+        total = log_between(start, end)
+        tails = Tails(
+            log_add(start.below, total + share.below), log_add(end.above, total + share.above)
+        )
+        return pt.clip(self.parts[0].quantile(tails.score(), extreme=True), *self.params)
+
+
+class Censored(_Limited):
+    """A distribution whose probability beyond each limit is moved onto it."""
+
+    has_atoms = True
+
+    def logp(self, x: Tensor) -> Tensor:
+        (lower, upper), [base] = self.params, self.parts
+        at_limit = pt.switch(
+            pt.eq(x, lower),
+            self._limit_tails(lower, inclusive=True).below,
+            self._limit_tails(upper, inclusive=False).above,
+        )
+        return self._confined(x, pt.switch((lower < x) & (x < upper), base.logp(x), at_limit))
+
+    def tails(self, x: Tensor) -> Tails:
+        return self.parts[0].tails(x).saturated(x < self.params[0], x >= self.params[1])
+
+    def last_atom(self, x: Tensor) -> Tensor:
+        lower, upper = self.params
+        inside = pt.maximum(self.parts[0].last_atom(x), lower)
+        return pt.switch(x < lower, -np.inf, pt.switch(x < upper, inside, upper))
+
+    def quantile(self, z: Tensor, extreme: bool = False) -> Tensor:
+        return pt.clip(self.parts[0].quantile(z, extreme), *self.params)
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture(Univariate):
+    """Weighted components: one in each part, or all along the last axis of a single part."""
+
+    def _each(self, x: Tensor, method: str) -> list[Any]:
+        x = x[..., None] if len(self.parts) == 1 else x
+        return [getattr(part, method)(x) for part in self.parts]
+
+    def _stack(self, values: list[Tensor]) -> Tensor:
+        return values[0] if len(values) == 1 else pt.stack(pt.broadcast_arrays(*values), axis=-1)
+
+    def logp(self, x: Tensor) -> Tensor:
+        [weights] = self.params
+        terms = self._stack(self._each(x, "logp"))
+        is_live = (weights > 0) & (terms > -np.inf)
+        if self.has_atoms and self.has_density:  # a density adds nothing to a point mass
+            is_atom = is_live & pt.eq(self._stack(self._each(x, "last_atom")), x[..., None])
+            is_live &= is_atom | ~is_atom.any(-1, keepdims=True)
+        possible = is_live.any(-1, keepdims=True)
+        terms = pt.switch(is_live, terms + safe_log(weights), pt.switch(possible, -np.inf, 0.0))
+        return check_parameters(
+            pt.switch(possible[..., 0], pt.logsumexp(terms, axis=-1), -np.inf),
+            weights >= 0,
+            pt.isclose(weights.sum(-1), 1),
+            msg="0 <= weights <= 1, sum(weights) == 1",
+        )
+
+    def tails(self, x: Tensor) -> Tails:
+        log_weights = safe_log(self.params[0])
+        sides = zip(*self._each(x, "tails"), strict=True)
+        return Tails(*(pt.logsumexp(log_weights + self._stack([*s]), axis=-1) for s in sides))
+
+    def last_atom(self, x: Tensor) -> Tensor:
+        return self._stack(self._each(x, "last_atom")).max(-1)
+
+    def bounds(self) -> Bounds:
+        def widest(ends: tuple[Tensor, ...], pair: Any, along: Any) -> Tensor:
+            if any(end is None for end in ends):
+                return None
+            return reduce(pair, ends) if len(ends) > 1 else along(pt.atleast_1d(ends[0]), axis=-1)
+
+        lowers, uppers = zip(*(part.bounds() for part in self.parts), strict=True)
+        return widest(lowers, pt.minimum, pt.min), widest(uppers, pt.maximum, pt.max)
+
+
+def describe(rv: Tensor) -> Univariate:
+    """Parse any univariate ``.dist()``."""
+    return parse(rv.owner.op, rv)
+
+
+@parse.register(pm.Truncated)
+def _parse_truncated(op: Any, rv: Tensor) -> Univariate:
+    *inputs, lower, upper = rv.owner.inputs
+    base = op.base_rv_op.make_node(*inputs).default_output()
+    return Truncated((precise(lower), precise(upper)), (describe(base),))
+
+
+@parse.register(pm.TruncatedNormal)
+def _parse_truncated_normal(op: Any, rv: Tensor) -> Univariate:
+    mu, sigma, lower, upper = map(precise, op.dist_params(rv.owner))
+    return Truncated((lower, upper), (Family((mu, sigma), op=pm.Normal.rv_op),))
+
+
+@parse.register(pm.Censored)
+def _parse_censored(op: Any, rv: Tensor) -> Univariate:
+    base, lower, upper = rv.owner.inputs
+    return Censored((precise(lower), precise(upper)), (describe(base),))
+
+
+@parse.register(BaseMixtureRV)
+def _parse_mixture(op: Any, rv: Tensor) -> Univariate:
+    _, weights, *components = rv.owner.inputs
+    return Mixture((precise(weights),), tuple(map(describe, components)))

@@ -1,0 +1,239 @@
+"""What a copula needs from a marginal: its density, tails, point masses and quantiles.
+
+A ``.dist()`` is parsed into a small tree that holds parameters but no random variable, so the
+copula can take the parameters as its own inputs and put the tree together again later.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, singledispatch
+from typing import Any, Self
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.random.op import RandomVariable
+
+from .families import QUANTILE, SCORE, TAILS, Bounds, lookup, support
+from .tails import LOG_ZERO, SQRT_2, TINY, Tails, Tensor, log_subtract
+
+
+@dataclass(frozen=True, eq=False)
+class Univariate(ABC):
+    """A distribution on the line. Its methods and their gradients are defined at any finite x."""
+
+    params: tuple[Tensor, ...]
+    parts: tuple["Univariate", ...] = ()
+
+    def flatten(self) -> list[Tensor]:
+        """List the parameters of the whole tree."""
+        return [*self.params, *(param for part in self.parts for param in part.flatten())]
+
+    def bind(self, params: Iterator[Tensor]) -> Self:
+        """Return a copy that takes its parameters, in the order of `flatten`, from an iterator."""
+        own = tuple(next(params) for _ in self.params)
+        return replace(self, params=own, parts=tuple(part.bind(params) for part in self.parts))
+
+    @property
+    def has_density(self) -> bool:
+        """Whether some of the probability is spread continuously."""
+        return any(part.has_density for part in self.parts)
+
+    @property
+    def has_atoms(self) -> bool:
+        """Whether some of the probability sits in point masses."""
+        return any(part.has_atoms for part in self.parts)
+
+    @abstractmethod
+    def logp(self, x: Tensor) -> Tensor:
+        """Return the log mass at a point mass and the log density elsewhere."""
+
+    @abstractmethod
+    def tails(self, x: Tensor) -> Tails:
+        """Return the log probabilities up to x and beyond it."""
+
+    @abstractmethod
+    def last_atom(self, x: Tensor) -> Tensor:
+        """Return the largest point mass up to x, or minus infinity."""
+
+    def bounds(self) -> Bounds:
+        """Return the ends of the support."""
+        return None, None
+
+    def score(self, x: Tensor) -> Tensor:
+        """Return the standard normal quantile of the cdf."""
+        return self.tails(x).score()
+
+    def quantile(self, z: Tensor, extreme: bool = False) -> Tensor:
+        """Invert `score`, without a gradient. Scores beyond 8 need ``extreme=True``."""
+        # Bisect on a log scale, which reaches values of any size to 13 digits.
+        reach, steps = (1400.0, 54) if self.has_density else (36.0, 50)
+
+        def position(t: Tensor) -> Tensor:
+            return pt.sign(t) * pt.exp(pt.abs(t) - 700) if self.has_density else pt.sinh(t)
+
+        def halve(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+            middle = (low + high) / 2
+            score = self.score(position(middle))
+            is_past = pt.switch(pt.isnan(score), middle > 0, score >= z)
+            bracket = pt.switch(is_past, low, middle), pt.switch(is_past, middle, high)
+            return low.type.filter_variable(bracket[0]), high.type.filter_variable(bracket[1])
+
+        start = [pt.full_like(z, end, dtype="float64") for end in (-reach, reach)]
+        brackets = pytensor.scan(halve, outputs_info=start, n_steps=steps, return_updates=False)
+        low, high = (position(ends[-1]) for ends in brackets)
+        atom = self.last_atom(high)
+        return pt.switch(atom >= low, atom, high)
+
+
+@dataclass(frozen=True, eq=False)
+class Family(Univariate):
+    """A distribution that is not made of others."""
+
+    op: Any = None
+    is_integer: bool = False
+
+    @property
+    def has_density(self) -> bool:
+        return not self.is_integer
+
+    @property
+    def has_atoms(self) -> bool:
+        return self.is_integer
+
+    @cached_property
+    def rv(self) -> Tensor:
+        """The distribution as PyMC knows it."""
+        if hasattr(self.op, "rv_op"):
+            return self.op.rv_op(*self.params)
+        if isinstance(self.op, RandomVariable):
+            return self.op.make_node(_new_rng(), None, *self.params).default_output()
+        # A symbolic CustomDist: its size is among the parameters, and its generators come last.
+        rngs = [_new_rng() for _ in self.op.input_types[len(self.params) :]]
+        return self.op(*self.params, *rngs)
+
+    def bounds(self) -> Bounds:
+        return support(self.rv, self.params)
+
+    def logp(self, x: Tensor) -> Tensor:
+        if not self.is_integer:
+            safe, is_under, is_over = self._confine(x)
+            return pt.switch(is_under | is_over, -np.inf, pm.logp(self.rv, safe))
+        lower, upper = self.bounds()
+        safe = pt.floor(x) if lower is None else pt.maximum(pt.floor(x), lower)
+        safe = safe if upper is None else pt.minimum(safe, upper)
+        return pt.switch(pt.eq(x, safe), pm.logp(self.rv, safe.astype("int64")), -np.inf)
+
+    def tails(self, x: Tensor) -> Tails:
+        safe, is_under, is_over = self._confine(x)
+        if tails := lookup(TAILS, self.op):
+            return tails(safe, *self.params).saturated(is_under, is_over)
+        below = pt.maximum(pm.logcdf(self.rv, safe), LOG_ZERO)
+        return Tails(below, log_subtract(0.0, below)).saturated(is_under, is_over)
+
+    def last_atom(self, x: Tensor) -> Tensor:
+        return pt.floor(x) if self.is_integer else pt.full_like(x, -np.inf)
+
+    def score(self, x: Tensor) -> Tensor:
+        if score := lookup(SCORE, self.op):
+            safe, is_under, _ = self._confine(x)
+            return pt.switch(is_under, LOG_ZERO, score(safe, *self.params))
+        return super().score(x)
+
+    def quantile(self, z: Tensor, extreme: bool = False) -> Tensor:
+        if quantile := lookup(QUANTILE, self.op):
+            return quantile(z, *self.params)
+        if extreme or self.is_integer:
+            return super().quantile(z)
+        try:
+            return pm.icdf(self.rv, pt.erfc(-z / SQRT_2) / 2, warn_rvs=False)
+        except NotImplementedError:
+            return super().quantile(z)
+
+    def _confine(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Flag where the cdf is 0 or 1, and swap x there for a harmless point."""
+        lower, upper = self.bounds()
+        if self.is_integer:
+            # The cast tells the gradient that a step function has no slope.
+            x = pt.floor(pt.clip(x, -(2.0**62), 2.0**62)).astype("int64").astype(x.dtype)
+        is_under = is_over = pt.as_tensor(np.False_)
+        if lower is None and upper is None:
+            return x, is_under, is_over
+        if lower is not None:
+            is_under = x < lower if self.is_integer else x <= lower
+        if upper is not None:
+            is_over = x >= upper
+        if lower is None or upper is None:
+            inside = upper - 1 if lower is None else lower + 1
+        else:
+            inside = lower if self.is_integer else (lower + upper) / 2
+        return pt.switch(is_under | is_over, inside, x), is_under, is_over
+
+
+class PointMass(Univariate):
+    """All the probability at one value, which need not be an integer."""
+
+    has_density = False
+    has_atoms = True
+
+    def logp(self, x: Tensor) -> Tensor:
+        return pt.switch(pt.eq(x, self.params[0]), np.float64(0), -np.inf)
+
+    def tails(self, x: Tensor) -> Tails:
+        return Tails(0.0, LOG_ZERO).saturated(x < self.params[0], np.False_)
+
+    def last_atom(self, x: Tensor) -> Tensor:
+        return pt.switch(x < self.params[0], -np.inf, self.params[0])
+
+    def quantile(self, z: Tensor, extreme: bool = False) -> Tensor:
+        return pt.zeros_like(z) + self.params[0]
+
+
+def just_below(x: Tensor) -> Tensor:
+    """Step down by a rounding error, which turns ``P(X <= x)`` into ``P(X < x)``."""
+    return x - pt.maximum(pt.abs(x) * np.finfo(float).eps, TINY)
+
+
+def precise(x: Tensor) -> Tensor:
+    """Return x in double precision.
+
+    PyTensor stores ``3`` in one byte and divides by it in single precision, so a cast would come
+    too late for a parameter that PyMC has derived, such as the scale of ``Gamma.dist(2, 3)``.
+    """
+    if x.dtype in ("float16", "float32") and x.owner:
+        op = x.owner.op
+        if isinstance(op, Elemwise | DimShuffle):
+            x = op(*(i if i.dtype == "bool" else precise(i) for i in x.owner.inputs))
+    return x.astype("float64")
+
+
+@singledispatch
+def parse(op: Any, rv: Tensor) -> Univariate:
+    """Describe the output of a ``.dist()``, given with its op."""
+    name = getattr(op, "_print_name", [op])[0]
+    if isinstance(op, pm.Flat | pm.HalfFlat):
+        raise ValueError(f"{name} cannot be a marginal of a copula: it is improper.")
+    params = tuple(map(precise, op.dist_params(rv.owner)))
+    if not (isinstance(op, RandomVariable) or hasattr(op, "rv_op")):
+        params = tuple(rv.owner.inputs[: 1 + len(params)])
+    family = Family(params, op=op, is_integer=not rv.dtype.startswith("float"))
+    try:
+        if not lookup(TAILS, op):
+            family.tails(pt.dscalar())
+    except NotImplementedError:
+        raise NotImplementedError(
+            f"{name} cannot be a marginal of a copula: it has no logcdf."
+        ) from None
+    return family
+
+
+@parse.register(pm.DiracDelta)
+def _parse_point_mass(op: Any, rv: Tensor) -> Univariate:
+    return PointMass((precise(rv.owner.inputs[-1]),))
+
+
+def _new_rng() -> Any:
+    return pytensor.shared(np.random.default_rng())

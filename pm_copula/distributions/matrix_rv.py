@@ -1,0 +1,111 @@
+"""What the matrix distributions' random variables share: building, resizing and dispatch."""
+
+# ruff: noqa: D102  (the methods are documented once, on MatrixRV)
+
+from typing import Any, ClassVar
+
+import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
+from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
+from pymc.distributions.shape_utils import (
+    convert_shape,
+    implicit_size_from_params,
+    rv_size_is_none,
+)
+from pymc.logprob.abstract import _logprob
+from pymc.pytensorf import normalize_rng_param
+from pytensor.graph import Apply, Variable
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.utils import normalize_size_param
+
+from pm_copula.distributions.matrix_checks import is_cholesky, match_shapes
+from pm_copula.distributions.matrix_math import (
+    Draw,
+    Shape,
+    matrix_normal_draw,
+    matrix_normal_row_logp,
+)
+from pm_copula.distributions.matrix_rows import Rows
+
+
+class MatrixRV(SymbolicRandomVariable):
+    """A random variable defined by its signature, `draw`, `logp` and `centre`."""
+
+    _ndim_supp = 2
+
+    @classmethod
+    def draw(cls, rng: Variable, size: Shape, *params: TensorVariable) -> Draw:
+        """Return the next state of the generator and a draw."""
+        raise NotImplementedError
+
+    def logp(self, value: TensorVariable, *params: TensorVariable) -> TensorVariable:
+        """Return the log density, with the parameters checked."""
+        raise NotImplementedError
+
+    def centre(self, *params: TensorVariable) -> TensorVariable:
+        """Return the support point, before it is broadcast to the size."""
+        raise NotImplementedError
+
+    @classmethod
+    def rv_op(cls, *params: TensorVariable, size: Any = None, rng: Any = None) -> TensorVariable:
+        """Build the variable, always with a size, so that resizing keeps its batch axes."""
+        rng = normalize_rng_param(rng)
+        batch = implicit_size_from_params(*params, ndims_params=cls.ndims_params)
+        size = normalize_size_param(batch if rv_size_is_none(normalize_size_param(size)) else size)
+        if size.type.shape < batch.type.shape:
+            raise ValueError("The parameters have more batch axes than the size or shape allows.")
+        inner = [param.type() for param in params]
+        outputs = cls.draw(rng, tuple(size), *inner)
+        return cls(inputs=[rng, size, *inner], outputs=list(outputs))(rng, size, *params)
+
+    def update(self, node: Apply) -> dict[Variable, Variable]:
+        """Map the generator to its next state."""
+        return {node.inputs[0]: node.outputs[0]}
+
+
+@_logprob.register(MatrixRV)
+def _matrix_logp(
+    op: MatrixRV, values: Any, rng: Variable, size: Variable, *params: Any, **kwargs: Any
+) -> TensorVariable:
+    [value] = values
+    return op.logp(value, *params)
+
+
+@_support_point.register(MatrixRV)
+def _matrix_support_point(
+    op: MatrixRV, rv: TensorVariable, rng: Variable, size: TensorVariable, *params: Any
+) -> TensorVariable:
+    centre = op.centre(*params)
+    return pt.broadcast_to(centre, (*size, *tuple(centre.shape)[-op.ndim_supp :]))
+
+
+class MatrixNormalRV(MatrixRV):
+    """A matrix normal with a column precision; subclasses say what describes the rows."""
+
+    rows: ClassVar[type[Rows]]
+
+    @classmethod
+    def draw(cls, rng: Variable, size: Shape, *params: TensorVariable) -> Draw:
+        mean, T_chol, row_parameter = params
+        return matrix_normal_draw(rng, size, mean, T_chol, cls.rows(row_parameter))
+
+    def row_logp(self, value: TensorVariable, *params: TensorVariable) -> TensorVariable:
+        """Return the log density's term for each row."""
+        mean, T_chol, row_parameter = params
+        rows = self.rows(row_parameter)
+        mean, value = match_shapes(mean=(mean, "nv"), value=(value, "nv"))
+        logp = matrix_normal_row_logp(value, mean, T_chol, rows)
+        logp = check_parameters(logp, rows.is_valid(), msg=rows.requirement)
+        return check_parameters(logp, is_cholesky(T_chol), msg="T is symmetric positive definite")
+
+    def logp(self, value: TensorVariable, *params: TensorVariable) -> TensorVariable:
+        return self.row_logp(value, *params).sum(axis=-1)
+
+    def centre(self, *params: TensorVariable) -> TensorVariable:
+        return params[0]
+
+
+def check_requested_shape(shape: Any, axes: str, **arguments: tuple[TensorVariable, str]) -> None:
+    """Raise if ``shape``, which PyMC also takes from ``observed``, contradicts the arguments."""
+    if shape is not None:
+        match_shapes(**arguments, **{"The variable": (pt.empty(convert_shape(shape)), axes)})

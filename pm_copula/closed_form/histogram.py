@@ -20,7 +20,7 @@ def bin_edges(ordered: Array, bins: int = BINS) -> Array:
 
 @dataclass(frozen=True)
 class Histogram:
-    """Count, sum and sum of squares in each bin, as ``(..., column, bin)``.
+    """Count, sum and sum of squares in each bin, as ``(layer, column, bin)``.
 
     Sums are of distances from the bin's left edge, so large offsets cost no precision. The first
     bin is open to the left. Histograms on the same ``edges`` add and subtract.
@@ -32,12 +32,14 @@ class Histogram:
     square: Array
 
     @classmethod
-    def of(cls, edges: Array, values: Array, column: Index) -> "Histogram":
-        """Summarise ``values``, each in its ``column``; rows of ``edges`` are padded with inf."""
+    def of(
+        cls, edges: Array, values: Array, column: Index, layer: Index | int = 0, layers: int = 1
+    ) -> "Histogram":
+        """Summarise ``values``, each in its layer and column; ``edges`` are padded with inf."""
         cell = locate(edges, column, values)
-        offset = values - edges.take(cell)
+        offset, cell = values - edges.take(cell), cell + layer * edges.size
         count, total, square = (
-            np.bincount(cell, weights, edges.size).reshape(edges.shape).astype(float)
+            np.bincount(cell, weights, layers * edges.size).astype(float).reshape(-1, *edges.shape)
             for weights in (None, offset, offset**2)
         )
         return cls(edges, count, total, square)
@@ -50,7 +52,7 @@ class Histogram:
         return self + Histogram(self.edges, -other.count, -other.total, -other.square)
 
     def points(self) -> "Points":
-        """Return the bins that hold something, with all leading axes flattened into rows."""
+        """Return the bins that hold something, a row for each layer and column."""
         shift = divide(self.total, self.count)
         variance = divide(self.square, self.count) - shift**2
         # What is left of a bin of equal values is rounding error, which must not count as spread.

@@ -1,0 +1,100 @@
+"""A covariance for each class, with its shrinkage, tails and temperature chosen on held-out rows."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from pm_copula.closed_form import tuning
+from pm_copula.closed_form.arrays import Array, Index, divide
+from pm_copula.closed_form.gaussian import Gaussian
+from pm_copula.closed_form.moments import Moments
+from pm_copula.closed_form.predictive import student_log_density
+from pm_copula.closed_form.typicality import Reference
+
+DP = float(os.environ.get("DP", 0.5))
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """One fold: its rows less their covariates' effects, and each class's moments without them."""
+
+    values: Array
+    variances: Array
+    labels: Index
+    rest: Sequence[Moments]
+
+
+@dataclass(frozen=True)
+class ClassNoise:
+    """Rows of class k scatter about their mean as a Student t with covariance ``covariance[k]``."""
+
+    covariance: Array
+    df: float
+    pooling: float
+    ridge: float
+    reference: Reference
+
+    @classmethod
+    def fit(
+        cls,
+        moments: Sequence[Moments],
+        folds: Sequence[HeldOut],
+        variances: Array,
+        tick: Callable[[], None],
+    ) -> tuple["ClassNoise", float]:
+        """Choose by held-out log loss; return also the best power of the likelihood."""
+        rows = np.array([part.count for part in moments])
+        labels = np.concatenate([fold.labels for fold in folds])
+        every = np.arange(len(labels))
+        size = np.concatenate([(~np.isnan(fold.values)).sum(axis=1) for fold in folds])
+        # Rare levels and sparse features have tiny variances, which must not become huge weights.
+        diagonal = variances**DP * np.mean(variances ** (1 - DP))
+        estimates = [_estimates(fold.rest) for fold in folds]
+
+        def shrunk(own: Array, common: Array, df: Array, *choice: float) -> Iterator[Array]:
+            for matrix, share in zip(own, divide(df, df.mean()), strict=True):
+                yield tuning.shrunk(matrix, common, diagonal, share, *choice)
+
+        @cache
+        def distances(*choice: float) -> tuple[Array, Array, Array]:
+            tick()
+            parts = [
+                _distances(fold, shrunk(*estimate, *choice))
+                for fold, estimate in zip(folds, estimates, strict=True)
+            ]
+            squared, c, log_det = np.concatenate(parts, axis=1)
+            return squared, c, log_det
+
+        def calibrated(*choice: float) -> tuple[float, float, float]:
+            squared, c, log_det = distances(*choice)
+            by_df = {
+                df: student_log_density(squared, c * (df - 2), log_det, size[:, None], df)
+                for df in tuning.STUDENT_DF
+            }
+            return tuning.best_tails(by_df, rows, labels)
+
+        grids = tuning.POOLING, tuning.RIDGES
+        choice = tuning.climb(lambda *c: calibrated(*c)[0], grids, (0.3, 0.12), (0.85, 0.01))
+        _, df, power = calibrated(*choice)
+        squared, c, _ = (part[every, labels] for part in distances(*choice))
+        share = size / len(variances)
+        reference = Reference.of(squared / c, share, squared / c, labels, len(rows))
+        covariance = np.stack(list(shrunk(*_estimates(moments), *choice)))
+        return cls(covariance, df, *choice, reference), power
+
+
+def _estimates(moments: Sequence[Moments]) -> tuple[Array, Array, Array]:
+    df = np.array([max(part.count - 1.0, 0) for part in moments])
+    own = np.stack([part.scatter / max(part.count - 1, 1) for part in moments])
+    return own, tuning.pooled(own, df), df
+
+
+def _distances(fold: HeldOut, covariances: Iterator[Array]) -> Array:
+    missing, parts = np.isnan(fold.values), []
+    for rest, covariance in zip(fold.rest, covariances, strict=True):
+        squared, log_det = Gaussian(covariance).distance(fold.values - rest.mean, missing)
+        parts.append((squared, fold.variances + 1 / (rest.weight or 1), log_det))
+    return np.moveaxis(np.array(parts), 0, -1)

@@ -1,0 +1,246 @@
+"""The normal-Wishart posterior of the multivariate linear model, and its evidence."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+from scipy.special import digamma, multigammaln
+
+from pm_copula.closed_form.arrays import Array, divide
+from pm_copula.closed_form.gaussian import Gaussian, draw_covariances
+from pm_copula.closed_form.moments import Moments
+
+# An eigenvalue of a correlation matrix below this is an exact linear dependence.
+COLLINEAR = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class ConjugatePrior:
+    """A normal-Wishart prior: ``B | T ~ MN(M, inv(Lambda), inv(T))``, ``T ~ W(inv(Omega), nu)``.
+
+    The regressors are the class indicators, or the target's basis and a constant, and then the
+    covariates. A categorical covariate has an indicator for each level but its first.
+
+    Parameters
+    ----------
+    M : array_like of shape (regressors, features)
+        The mean of the coefficients.
+    Lambda : array_like of shape (regressors, regressors)
+        The precision between regressors, positive definite.
+    Omega : array_like of shape (features, features)
+        The inverse scale of the Wishart distribution, positive definite.
+    nu : float
+        The degrees of freedom, above ``features - 1``.
+
+    Examples
+    --------
+    >>> import numpy as np, pm_copula as pmc
+    >>> prior = pmc.ConjugatePrior(np.zeros((3, 4)), 0.01 * np.eye(3), np.eye(4), nu=6)
+    >>> model = pmc.MBIClassifier(parameter_prior=prior)
+    """
+
+    M: Any
+    Lambda: Any
+    Omega: Any
+    nu: float
+
+    def checked(self, regressors: int, features: int) -> "ConjugatePrior":
+        """Return the prior as arrays, or say why it does not suit the model."""
+        shapes = {
+            "M": (regressors, features),
+            "Lambda": (regressors,) * 2,
+            "Omega": (features,) * 2,
+        }
+        arrays = {name: np.array(getattr(self, name), dtype=float) for name in shapes}
+        for name, array in arrays.items():
+            if array.shape != shapes[name] or not np.isfinite(array).all():
+                raise ValueError(
+                    f"ConjugatePrior's {name} must be finite with shape {shapes[name]}, for "
+                    f"{regressors} regressors and {features} features; it has shape {array.shape}."
+                )
+            if name != "M" and not _positive_definite(array):
+                raise ValueError(f"ConjugatePrior's {name} must be symmetric positive definite.")
+        if not features - 1 < self.nu < np.inf:
+            raise ValueError(f"ConjugatePrior's nu must exceed {features - 1}, not be {self.nu}.")
+        return ConjugatePrior(**arrays, nu=float(self.nu))
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """A normal-Wishart distribution for the centred design ``[1, x - centre]``.
+
+    ``spread`` is the inverse of ``Lambda``; directions that collinearity leaves open have none.
+    """
+
+    centre: Array
+    M: Array
+    spread: Array
+    Omega: Array
+    nu: float
+
+    @cached_property
+    def noise(self) -> Gaussian:
+        """``Omega``, factorised."""
+        return Gaussian(self.Omega)
+
+    @property
+    def df(self) -> float:
+        """The degrees of freedom of the predictive multivariate t."""
+        return self.nu - len(self.Omega) + 1
+
+    def centred(self, design: Array) -> Array:
+        """Return ``[1, x - centre]``."""
+        return np.hstack([np.ones((len(design), 1)), design - self.centre])
+
+    def predict(self, design: Array, variances: Array) -> tuple[Array, Array]:
+        """Return the predictive mean, and the factor ``c`` in its scale ``c Omega / df``."""
+        x = self.centred(design)
+        return x @ self.M, variances + np.einsum("ij,ij->i", x @ self.spread, x)
+
+    def uncentring(self, constant: Array) -> Array:
+        """Return the map to the plain design's coefficients, where ``x @ constant`` is 1."""
+        return np.column_stack([constant, np.eye(len(constant)) - np.outer(constant, self.centre)])
+
+    def draw(self, rng: np.random.Generator, draws: int) -> tuple[Array, Array]:
+        """Draw centred coefficients, and roots of the covariance."""
+        roots = draw_covariances(rng, self.Omega, self.nu, draws)
+        scale = np.sqrt(self.spread.diagonal())
+        values, vectors = np.linalg.eigh(divide(self.spread, np.outer(scale, scale)))
+        left = scale[:, None] * vectors * np.sqrt(values.clip(min=0))
+        return self.M + left @ rng.standard_normal((draws, *self.M.shape)) @ roots.mT, roots
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    """The generalised least-squares fit of the last columns of ``moments`` on the first."""
+
+    moments: Moments
+    centre: Array
+    M: Array
+    spread: Array
+    residual: Array
+    rank: int
+
+    @classmethod
+    def of(cls, moments: Moments, regressors: int) -> "LeastSquares":
+        """Regress on an intercept and the first ``regressors`` columns."""
+        x, y = slice(regressors), slice(regressors, None)
+        root = inverse_root(moments.scatter[x, x])
+        explained = root.T @ moments.scatter[x, y]
+        return cls(
+            moments,
+            moments.mean[x],
+            np.vstack([moments.mean[y], root @ explained]),
+            linalg.block_diag(1 / moments.weight, root @ root.T),
+            moments.scatter[y, y] - explained.T @ explained,
+            1 + root.shape[1],
+        )
+
+    @property
+    def df(self) -> int:
+        """The residual degrees of freedom."""
+        return self.moments.count - self.rank
+
+    @property
+    def total(self) -> Array:
+        """Each feature's sum of squares about its mean."""
+        return self.moments.scatter.diagonal()[len(self.centre) :]
+
+    @property
+    def variances(self) -> Array:
+        """The residual variances, kept above the rounding error of the fit."""
+        if self.df < 1:
+            return self.total / self.moments.count
+        return np.maximum(self.residual.diagonal(), 1e-12 * self.total) / self.df
+
+    def flat(self) -> Posterior | None:
+        """Return the posterior under the paper's flat prior, or None where it is singular."""
+        if (self.residual.diagonal() <= 1e-14 * self.total).any():
+            return None
+        if self.df < len(self.residual) or not _positive_definite(self.residual):
+            return None
+        return Posterior(self.centre, self.M, self.spread, self.residual, self.moments.count)
+
+    def shrinkage(self) -> tuple[float, Array]:
+        """Return the default prior: ``w``, chosen by the evidence, and the residual variances."""
+        scale = np.sqrt(self.variances)
+        values = linalg.eigvalsh(self.residual / np.outer(scale, scale), check_finite=False)
+        if self.df >= len(values) and values[-1] > COLLINEAR:
+            # An exact dependence among features would make the evidence infinite at w = 0.
+            values = values[values > COLLINEAR * self.df]
+        return _best_weight(values.clip(min=0), self.df), self.variances
+
+    def shrunk(self, w: float, variances: Array) -> Posterior:
+        """Return the posterior under ``Omega = w diag(variances)``, ``nu = v + 1 + w``."""
+        Omega = self.residual + np.diag(w * variances + 1e-13 * self.total)
+        return Posterior(self.centre, self.M, self.spread, Omega, len(Omega) + 1 + w + self.df)
+
+    def shrunk_evidence(self, w: float, variances: Array) -> float:
+        """Return the default prior's log evidence, with unit information on the coefficients."""
+        count, features = self.moments.count, len(variances)
+        Omega = np.diag(w * variances)
+        log_det_ratio = -self.rank * np.log(count + 1)
+        return self._evidence(log_det_ratio, Omega, features + 1 + w, Omega + self.residual)
+
+    def conjugate(self, prior: ConjugatePrior) -> tuple[Posterior, float]:
+        """Return the posterior and the log evidence under a proper prior."""
+        regressors = len(self.centre)
+        plain = np.vstack([self.centre, np.eye(regressors)])
+        scatter = self.moments.scatter[:regressors, :regressors]
+        information = linalg.block_diag(self.moments.weight, scatter)
+        Lambda = Gaussian(plain.T @ information @ plain + prior.Lambda)
+        change = Lambda.precision @ plain.T @ information @ (self.M - plain @ prior.M)
+        M = plain @ (prior.M + change)
+        misfit = M - self.M
+        Omega = prior.Omega + self.residual + misfit.T @ information @ misfit
+        Omega += change.T @ prior.Lambda @ change
+        spread, nu = plain @ Lambda.precision @ plain.T, prior.nu + self.moments.count
+        log_det_ratio = Gaussian(prior.Lambda).log_det - Lambda.log_det
+        evidence = self._evidence(log_det_ratio, prior.Omega, prior.nu, Omega)
+        return Posterior(self.centre, M, spread, Omega, nu), evidence
+
+    def _evidence(self, log_det_ratio: float, Omega_0: Array, nu_0: float, Omega_n: Array) -> float:
+        n, v = self.moments.count, len(Omega_0)
+        return float(
+            v / 2 * (log_det_ratio - self.moments.log_det_rows - n * np.log(np.pi))
+            + nu_0 / 2 * np.linalg.slogdet(Omega_0)[1]
+            - (nu_0 + n) / 2 * np.linalg.slogdet(Omega_n)[1]
+            + multigammaln((nu_0 + n) / 2, v)
+            - multigammaln(nu_0 / 2, v)
+        )
+
+
+def inverse_root(scatter: Array) -> Array:
+    """Return ``R`` with ``R @ R.T`` a unit-free pseudo-inverse; its width is the rank."""
+    unit = divide(1, np.sqrt(scatter.diagonal().clip(min=0)))
+    values, vectors = np.linalg.eigh(scatter * np.outer(unit, unit))
+    kept = values > COLLINEAR
+    return unit[:, None] * vectors[:, kept] / np.sqrt(values[kept])
+
+
+def _positive_definite(matrix: Array) -> bool:
+    if (matrix.diagonal() <= 0).any():
+        return False
+    scale = np.sqrt(matrix.diagonal())
+    unit = matrix / np.outer(scale, scale)
+    failed = linalg.lapack.dpotrf(unit - COLLINEAR * np.eye(len(unit)))[1]
+    return np.allclose(unit, unit.T) and not failed
+
+
+def _best_weight(values: Array, df: int) -> float:
+    """Maximise the evidence of ``df`` residual rows whose scatter has eigenvalues ``values``."""
+    size, steps = len(values), np.arange(len(values))
+
+    def slope(w: float) -> float:
+        nu = size + 1 + w
+        gamma = digamma((nu + df - steps) / 2) - digamma((nu - steps) / 2)
+        return float(np.sum(gamma - np.log1p(values / w) + nu / w - (nu + df) / (w + values)))
+
+    # Bisecting the slope finds w to full precision; comparing values would find half the digits.
+    low, high = 1e-3, 10.0 * (df + size)
+    for _ in range(55):
+        middle = np.sqrt(low * high)
+        low, high = (middle, high) if slope(middle) > 0 else (low, middle)
+    return float(low)

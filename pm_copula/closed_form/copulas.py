@@ -1,0 +1,157 @@
+"""One Gaussian copula for each class."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pm_copula.closed_form.arrays import Array, Mask
+from pm_copula.closed_form.correlation import latent_correlation, unit_diagonal
+from pm_copula.closed_form.gaussian import Gaussian, ball_normal, draw_covariances
+from pm_copula.closed_form.layout import Cells
+from pm_copula.closed_form.marginals import Marginals
+from pm_copula.closed_form.predictive import student_log_density
+from pm_copula.closed_form.rectangle import draw_scores, joint_log_density
+from pm_copula.closed_form.tails import normal_logpdf
+
+POW = float(os.environ.get("POW", 0.5))
+
+# Up to this many columns with atoms, a density integrates over their intervals.
+MAX_INTERVAL_COLUMNS = 32
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Rows as one class's marginals see them. Atoms stand at the mean score of their interval."""
+
+    cell_log_density: Array
+    scores: Array
+    missing: Mask
+
+    @classmethod
+    def of(cls, marginals: Marginals, cells: Cells, k: int) -> "Scored":
+        """Evaluate class ``k``."""
+        log_density, scores = marginals.evaluate(cells, k)
+        scores *= np.maximum(marginals.score_variance[k], 1e-3) ** (-POW / 2)
+        return cls(log_density, scores, cells.missing)
+
+    def select(self, columns: Mask) -> "Scored":
+        """Drop the other columns, which integrates them out."""
+        return Scored(*(a[:, columns] for a in (self.cell_log_density, self.scores, self.missing)))
+
+    @cached_property
+    def size(self) -> Array:
+        """How many cells each row has."""
+        return self.missing.shape[1] - self.missing.sum(axis=1).astype(float)
+
+    @cached_property
+    def jacobian(self) -> Array:
+        """The log density of the values over that of their scores, were they independent."""
+        squares = np.einsum("ij,ij->i", self.scores, self.scores)
+        return self.cell_log_density.sum(axis=1) + (squares + self.size * np.log(2 * np.pi)) / 2
+
+    def log_density(self, squared: Array, log_det: Array, df: float = np.inf) -> Array:
+        """Return the joint density, given the scores' squared distance and log determinant."""
+        if np.isinf(df):
+            return self.jacobian - (squared + log_det + self.size * np.log(2 * np.pi)) / 2
+        return self.jacobian + student_log_density(squared, df - 2, log_det, self.size, df)
+
+    def surprise(self, entropy: Array, squared: Array) -> tuple[Array, Array]:
+        """Return minus the log density less its expectation, and the share of cells present.
+
+        Taking the expectation off removes the units, and the effect of which cells are missing.
+        """
+        marginal = -self.cell_log_density.sum(axis=1) - (self.cell_log_density != 0) @ entropy
+        dependence = (squared - np.einsum("ij,ij->i", self.scores, self.scores)) / 2
+        return marginal + dependence, self.size / self.missing.shape[1]
+
+
+@dataclass(frozen=True)
+class Copulas:
+    """Marginals, and the shrunk correlation of their mean scores in each class.
+
+    A finite ``df`` puts a Student t in place of the normal scores, which only classification does.
+    """
+
+    marginals: Marginals
+    correlation: Array
+    df: float = np.inf
+
+    @cached_property
+    def of_scores(self) -> list[Gaussian]:
+        """Each class's distribution of mean scores."""
+        return [Gaussian(matrix) for matrix in self.correlation]
+
+    @cached_property
+    def _latent(self) -> dict[int, Gaussian]:
+        return {}
+
+    def latent(self, k: int) -> Gaussian:
+        """Return the normal behind class ``k``. It is worked out on first use, being costly."""
+        if k not in self._latent:
+            self._latent[k] = Gaussian(latent_correlation(self.correlation[k], self.marginals, k))
+        return self._latent[k]
+
+    @property
+    def method(self) -> str:
+        """How ``log_density`` treats point masses."""
+        layout = self.marginals.layout
+        constant = layout.discrete & np.isinf(layout.atoms[:, 1])
+        intervals = (layout.has_atoms & ~constant).sum()
+        if intervals <= 1:
+            return "exact"
+        return "expectation propagation" if intervals <= MAX_INTERVAL_COLUMNS else "mean scores"
+
+    def log_density(self, cells: Cells, k: int) -> Array:
+        """Return the copula's density."""
+        if self.method == "mean scores" or not self.marginals.layout.has_atoms.any():
+            return self.quick_log_density(cells, k)
+        return self.interval_log_density(cells, k)
+
+    def interval_log_density(self, cells: Cells, k: int) -> Array:
+        """Return the density with each atom contributing the probability of its interval."""
+        lower, upper = self.marginals.intervals(cells, k)
+        marginal = self.marginals.evaluate(cells, k)[0] - normal_logpdf(lower)
+        jacobian = np.where(lower == upper, marginal, 0).sum(axis=1)
+        return jacobian + joint_log_density(self.latent(k), lower, upper)
+
+    def quick_log_density(self, cells: Cells, k: int) -> Array:
+        """Return the density by mean scores, at O(d²) a row; it is exact without atoms."""
+        scored = Scored.of(self.marginals, cells, k)
+        return scored.log_density(
+            *self.of_scores[k].distance(scored.scores, cells.missing), self.df
+        )
+
+    def draw(self, rng: np.random.Generator, k: int, rows: int, mass: float = 1.0) -> Array:
+        """Draw rows of class ``k`` from the central region of scores that holds ``mass``."""
+        noise = ball_normal(rng, (rows, self.correlation.shape[1]), mass)
+        return self.marginals.as_seen.values(noise @ self.latent(k).factor.T, k)
+
+    def complete(
+        self, rng: np.random.Generator, k: int, cells: Cells, draws: int, mass: float = 1.0
+    ) -> Array:
+        """Draw ``(draws, rows, columns)`` given each row's known cells."""
+        lower, upper = self.marginals.intervals(cells, k)
+        scores = draw_scores(rng, self.latent(k), lower, upper, draws, mass)
+        return self.marginals.as_seen.values(scores.reshape(-1, scores.shape[-1]), k).reshape(
+            scores.shape
+        )
+
+    def correlation_draws(
+        self, rng: np.random.Generator, k: int, rows: float, draws: int
+    ) -> tuple[Array, Array]:
+        """Draw the correlation of scores from an inverse Wishart, and find each one's latent one.
+
+        Drawing first and converting afterwards carries over how little atoms tell.
+        """
+        matrix = self.correlation[k]
+        roots = draw_covariances(rng, matrix, rows + len(matrix) + 1, draws)
+        observed = unit_diagonal(roots @ roots.mT)
+        return observed, latent_correlation(observed, self.marginals, k)
+
+    def with_correlation(self, k: int, observed: Array, latent: Array) -> "Copulas":
+        """Return copulas in which class ``k`` has this correlation."""
+        copulas = Copulas(self.marginals, np.broadcast_to(observed, self.correlation.shape))
+        copulas._latent[k] = Gaussian(latent)
+        return copulas

@@ -1,0 +1,103 @@
+"""One normal-score transform for each feature, shared by all labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+
+from pm_copula.closed_form.arrays import Array, Index, divide, locate
+from pm_copula.closed_form.layout import Counts, Layout
+
+KNOTS = 8
+HEAVY_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Warp:
+    """Linear between a few knots, and ``asinh(slope * excess)`` beyond the outer ones.
+
+    Few knots keep the noise of the ranks from bending relations that are straight. Rows of
+    ``knots`` and ``scores`` are padded with inf past ``size`` entries.
+    """
+
+    knots: Array
+    scores: Array
+    size: Index
+
+    @classmethod
+    def fit(cls, layout: Layout, counts: Counts) -> "Warp":
+        """Place knots evenly in the pooled mid-rank score, and on values that hold many rows."""
+        histogram = counts.histogram
+        location = histogram.edges + divide(histogram.total[0], histogram.count[0])
+        values = np.hstack([layout.atoms, location])
+        weights = np.hstack([counts.on_atom[0], histogram.count[0]])
+        columns = [_knots(x[w > 0], w[w > 0]) for x, w in zip(values, weights, strict=True)]
+        size = np.array([len(knots) for knots, _ in columns])
+        tables = np.full((2, len(size), size.max()), np.inf)
+        for j, column in enumerate(columns):
+            tables[:, j, : size[j]] = column
+        return cls(tables[0], tables[1], size)
+
+    def select(self, columns: Index) -> "Warp":
+        """Return the transforms of some columns."""
+        return Warp(self.knots[columns], self.scores[columns], self.size[columns])
+
+    def forward(self, values: Array) -> Array:
+        """Map values to scores."""
+        scores = _interpolated(values, self.knots, self.scores, self.size)
+        for cell, excess, slope in self._beyond(values, self.knots):
+            scores[cell] += np.arcsinh(slope * excess)
+        return scores
+
+    def backward(self, scores: Array) -> Array:
+        """Map scores to values."""
+        values = _interpolated(scores, self.scores, self.knots, self.size)
+        for cell, excess, slope in self._beyond(scores, self.scores):
+            values[cell] += np.sinh(excess.clip(-300, 300)) / slope
+        return values
+
+    def log_slope(self, values: Array) -> Array:
+        """Return the log derivative of ``forward``, or 0 where a value is missing."""
+        column = np.arange(len(self.size))
+        left = locate(self.knots, column, values) - column * self.knots.shape[1]
+        log_slope = np.log(self.slopes[column, np.minimum(left, self.size - 2)])
+        for cell, excess, slope in self._beyond(values, self.knots):
+            log_slope[cell] -= np.log(np.hypot(1, slope * excess))
+        return np.where(np.isnan(values), 0, log_slope)
+
+    @property
+    def slopes(self) -> Array:
+        """The slope between neighbouring knots; NaN in the padding."""
+        with np.errstate(invalid="ignore"):
+            return np.diff(self.scores) / np.diff(self.knots)
+
+    def _beyond(self, x: Array, table: Array) -> list[tuple[tuple[Index, Index], Array, Array]]:
+        column, slopes, sides = np.arange(len(self.size)), self.slopes, []
+        for edge, slope, past in (
+            (table[:, 0], slopes[:, 0], np.less),
+            (table[column, self.size - 1], slopes[column, self.size - 2], np.greater),
+        ):
+            i, j = np.divmod(np.flatnonzero(past(x, edge)), x.shape[1])
+            sides.append(((i, j), x[i, j] - edge[j], slope[j]))
+        return sides
+
+
+def _interpolated(x: Array, known_x: Array, known_y: Array, size: Index) -> Array:
+    result = np.empty(x.shape, order="F")
+    for j, column in enumerate(np.asfortranarray(x).T):
+        result[:, j] = np.interp(column, known_x[j, : size[j]], known_y[j, : size[j]])
+    return result
+
+
+def _knots(values: Array, weights: Array) -> tuple[Array, Array]:
+    values, position = np.unique(values, return_inverse=True)
+    share = np.bincount(position, weights) / weights.sum()
+    if len(values) == 1:
+        return values + np.array([0, max(1, abs(values[0]))]), np.array([0.0, 1.0])
+    score = ndtri(np.cumsum(share) - share / 2)
+    even = np.linspace(score[0], score[-1], KNOTS)
+    fixed = np.union1d(score[share > HEAVY_SHARE + 1e-9], score[[0, -1]])
+    apart = abs(even[:, None] - fixed).min(axis=1) > 1e-3
+    chosen = np.union1d(even[apart], fixed)
+    knots, first = np.unique(np.interp(chosen, score, values), return_index=True)
+    return knots, chosen[first]

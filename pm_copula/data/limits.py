@@ -1,0 +1,21 @@
+"""Size limits, checked before anything is allocated."""
+
+MAX_FEATURES = 10_000
+MAX_LEVELS = 1_000
+MAX_UNDECLARED_LEVELS = 100
+MAX_GRID = 100_000
+MAX_CELLS = 500_000_000
+MAX_COVARIANCE_CELLS = 100_000_000
+
+
+def check_size(size: float, limit: int, what: str, remedy: str) -> None:
+    """Refuse ``size`` of ``what`` if it is past ``limit``."""
+    if size > limit:
+        raise ValueError(f"That is {size:,.0f} {what}, and the limit is {limit:,}. {remedy}")
+
+
+def check_count(value: object, name: str, least: int = 1) -> int:
+    """Return ``value`` if it is a whole number of at least ``least``."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return value.__index__()

@@ -1,0 +1,88 @@
+"""Training rows, as a fit sees them: sums over their parts, and a sample."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Protocol
+
+import numpy as np
+
+from pm_copula.closed_form.arrays import BLOCK_CELLS, Array, Index, blocks
+from pm_copula.closed_form.partitions import Summary, add, deal, row_key
+from pm_copula.data.schema import Rows, Schema
+
+
+class Source(Protocol):
+    """Rows in memory or on a cluster."""
+
+    @property
+    def schema(self) -> Schema:
+        """The columns."""
+
+    @property
+    def at_hand(self) -> "InMemory":
+        """All rows, or a random sample of them."""
+
+    def reduce(self, summarise: Callable[[Rows], Summary]) -> Summary:
+        """Sum the summaries of the parts."""
+
+    def reduce_labels(self, summarise: Callable[[Array], Summary]) -> Summary:
+        """Sum the summaries of the parts' labels."""
+
+    def tick(self) -> None:
+        """Report progress."""
+
+
+@dataclass(frozen=True)
+class InMemory:
+    """Rows that are summarised block by block, so that no step copies the whole table."""
+
+    schema: Schema
+    rows: Rows
+    tick: Callable[[], None] = lambda: None
+
+    @property
+    def at_hand(self) -> "InMemory":
+        """All rows."""
+        return self
+
+    def reduce(self, summarise: Callable[[Rows], Summary]) -> Summary:
+        """Sum the summaries of the blocks. Correlated rows are one block."""
+
+        def of_block(block: slice) -> Summary:
+            self.tick()
+            return summarise(self.rows.take(block))
+
+        width = self.rows.features.shape[1]
+        # A summary may be as large as width², so a block should be well larger than that.
+        parts = blocks(len(self.rows), width, max(BLOCK_CELLS, 10 * width**2))
+        return reduce(
+            add, map(of_block, parts if self.rows.covariance.independent else [slice(None)])
+        )
+
+    def reduce_labels(self, summarise: Callable[[Array], Summary]) -> Summary:
+        """Summarise the labels."""
+        return summarise(self.rows.label)
+
+    @cached_property
+    def key(self) -> Array:
+        """A number for each row that no reordering, renaming or change of units alters."""
+        rows, label = self.rows, self.schema.label
+        key = np.zeros(len(rows))
+        for values, columns in (
+            (rows.features, self.schema.features),
+            (rows.covariates, self.schema.covariates),
+            (rows.label[:, None], [label] if label and label.form != "level" else []),
+        ):
+            if unordered := [j for j, column in enumerate(columns) if column.unordered]:
+                values = values.copy()
+                for j in unordered:
+                    shares = np.append(columns[j].profile, np.nan)
+                    values[:, j] = shares[np.nan_to_num(values[:, j], nan=-1).astype(int)]
+            key += row_key(values) if columns else 0
+        return key
+
+    def sample(self, size: int) -> tuple[Index, Index]:
+        """Return the positions of about ``size`` rows, and their ranks within their classes."""
+        strata = self.rows.classes if self.schema.classes else np.zeros(len(self.rows), int)
+        return deal(self.key, strata, size)

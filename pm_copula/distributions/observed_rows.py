@@ -1,0 +1,107 @@
+"""A table's rows as an observed variable whose likelihood comes from a closed form."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
+from pytensor.gradient import disconnected_grad
+from pytensor.graph import Apply, Op
+from pytensor.tensor import TensorVariable
+
+from pm_copula.closed_form.arrays import Array
+from pm_copula.closed_form.basis import Basis
+from pm_copula.distributions.piecewise import basis_functions
+
+LogP = Callable[[TensorVariable, TensorVariable], TensorVariable]
+
+
+class ClosedForm(Op):
+    """A NumPy function of the rows.
+
+    Observed rows are constant, so PyTensor calls it once, while it rewrites the graph. Samplers
+    then see only the result, on any backend.
+    """
+
+    def __init__(
+        self, function: Callable[[Array], Sequence[Array]], shapes: Sequence[tuple[int, ...]]
+    ) -> None:
+        self.function, self.shapes = function, shapes
+
+    def make_node(self, *inputs: Any) -> Apply:
+        """Apply the function to a matrix."""
+        outputs = [pt.tensor(dtype="float64", shape=shape) for shape in self.shapes]
+        return Apply(self, [pt.as_tensor(inputs[0])], outputs)
+
+    def perform(self, node: Apply, inputs: Sequence[Any], outputs: Any) -> None:
+        """Call the function."""
+        for output, value in zip(outputs, self.function(inputs[0]), strict=True):
+            output[0] = np.ascontiguousarray(value)
+
+
+def class_logp(log_likelihood: ClosedForm) -> LogP:
+    """Return the logp of rows whose classes are summed out under given probabilities."""
+
+    def logp(value: TensorVariable, p: TensorVariable) -> TensorVariable:
+        terms = log_likelihood(value)
+        # Scaling by the best class that has mass keeps the gradient finite where some have none.
+        possible = pt.switch(p > 0, terms, -np.inf)
+        peak = disconnected_grad(possible.max(-1))
+        total = (p * pt.exp(pt.minimum(terms - peak[..., None], 0))).sum(-1)
+        return check_parameters(
+            peak + pt.log(total),
+            p >= 0,
+            abs(p.sum(-1) - 1) < 1e-6,
+            msg="class probabilities are at least 0 and sum to 1",
+        )
+
+    return logp
+
+
+def target_logp(forms: ClosedForm, basis: Basis, centre: Array, df: float, power: float) -> LogP:
+    """Return the logp of rows given their targets, from the forms of their predictives.
+
+    The forms have a leading axis for the ways to fill in missing covariates.
+    """
+
+    def logp(value: TensorVariable, target: TensorVariable) -> TensorVariable:
+        Q, C, constant, size = forms(value)
+        mix = basis_functions(basis, target) - centre
+        squares = mix[..., :, None] * mix[..., None, :]
+        q, c = (Q * squares).sum((-2, -1)), (C * squares).sum((-2, -1))
+        each = constant - size / 2 * pt.log(c) - (df + size) / 2 * pt.log1p(q / c)
+        return power * (each[0] if forms.shapes[0][0] == 1 else pt.logsumexp(each, axis=0))
+
+    return logp
+
+
+def observed_rows(
+    name: str,
+    values: Array,
+    parameter: TensorVariable,
+    logp: LogP,
+    draw: Callable[[np.random.Generator, Array], Array],
+    dims: Sequence[str],
+) -> TensorVariable:
+    """Register ``values`` in the current model. ``parameter`` has an entry for each row."""
+
+    def random(parameter: Array, _: Array, rng: np.random.Generator, size: Any) -> Array:
+        shape = tuple(size if size is not None else values.shape[:1])
+        core = parameter.shape[parameter.ndim - core_dims :]
+        each = np.broadcast_to(parameter, shape + core).reshape(-1, len(values), *core)
+        return np.stack([draw(rng, one) for one in each]).reshape(*shape, values.shape[1])
+
+    core_dims = parameter.ndim - 1
+    return pm.CustomDist(
+        name,
+        parameter,
+        np.zeros(values.shape[1]),  # only its length matters: PyTensor reads the shape from it
+        logp=lambda value, parameter, _: logp(value, parameter),
+        random=random,
+        signature=f"({'k' * core_dims}),(d)->(d)",
+        # As a tensor, NaN reaches the likelihood, which marginalises it, and PyMC imputes nothing.
+        observed=pt.as_tensor(values),
+        dims=dims,
+    )

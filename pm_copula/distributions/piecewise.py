@@ -1,0 +1,32 @@
+"""The closed forms' piecewise functions, in PyTensor."""
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from pm_copula.closed_form.arrays import Array, Index
+from pm_copula.closed_form.basis import Basis
+
+
+def piecewise_linear(
+    x: TensorVariable, known_x: Array, known_y: Array, size: Index
+) -> tuple[TensorVariable, TensorVariable, TensorVariable]:
+    """Interpolate each column in its row of knots; give also the slope, and the excess beyond them."""
+    column = np.arange(len(size))
+    inside = pt.clip(x, known_x[:, 0], known_x[column, size - 1])
+    left = pt.minimum(pt.ge(inside[..., None], known_x[:, 1:]).sum(-1), size - 2)
+    left = left + column * known_x.shape[1]
+    xs, ys = pt.as_tensor(known_x.ravel()), pt.as_tensor(known_y.ravel())
+    slope = (ys[left + 1] - ys[left]) / (xs[left + 1] - xs[left])
+    return ys[left] + slope * (inside - xs[left]), slope, x - inside
+
+
+def basis_functions(basis: Basis, t: TensorVariable) -> TensorVariable:
+    """Evaluate a basis, along a new last axis."""
+    piece = pt.gt(t[..., None], basis.breaks).sum(-1) if len(basis.breaks) else 0
+    offset = (t - pt.as_tensor(basis.anchors)[piece])[..., None]
+    terms = pt.as_tensor(basis.coefficients)[piece]
+    values = terms[..., -1, :]
+    for power in reversed(range(basis.coefficients.shape[1] - 1)):
+        values = values * offset + terms[..., power, :]
+    return values

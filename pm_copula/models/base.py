@@ -1,0 +1,591 @@
+"""The methods that all five models share."""
+
+import inspect
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import xarray as xr
+
+from pm_copula.data import storage
+from pm_copula.data.column import level_array
+from pm_copula.data.frames import is_lazy
+from pm_copula.data.limits import check_count
+from pm_copula.data.progress import progress
+from pm_copula.data.results import result
+from pm_copula.data.schema import Schema
+from pm_copula.data.source import InMemory, Source
+from pm_copula.data.table import Table
+from pm_copula.models import explanation, synthesis
+from pm_copula.models.description import describe
+from pm_copula.models.fit import Fit
+from pm_copula.models.prediction import Query, common_grid, encoded_features
+
+
+class Model(ABC):
+    """A distribution of features given a label, which Bayes' rule inverts."""
+
+    _classifies: ClassVar[bool]
+    _needs_label: ClassVar[bool] = True
+    kinds: Mapping | None
+    state_: Any
+
+    @abstractmethod
+    def _fit(self, source: Source) -> Fit: ...
+
+    @abstractmethod
+    def _details(self) -> dict[str, Any]: ...
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        covariates: Any = None,
+        obs_cov: Any = None,
+        progressbar: bool = True,
+    ) -> Self:
+        """Fit the model to a table, replacing any earlier fit.
+
+        Parameters
+        ----------
+        X : table
+            A pandas, Polars, Arrow, xarray, NumPy or Dask table. Cells may be missing.
+        y : column name or array_like, optional
+            The classes or targets. Only ``YADA`` can do without.
+        covariates : column names or table, optional
+            What affects the features and is always known. Named columns are not features.
+        obs_cov : array_like or AR1, optional
+            The known covariance between rows: variances, a matrix or ``AR1(rho)``.
+        progressbar : bool, default True
+            Whether long work shows its progress.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> import pm_copula as pmc
+        >>> from sklearn.datasets import load_iris
+        >>> iris = load_iris(as_frame=True).frame
+        >>> model = pmc.MBIClassifier().fit(iris, "target")
+        """
+        with progress(f"Fitting {type(self).__name__}", None, progressbar) as tick:
+            self._check_arguments(y, covariates, obs_cov)
+            if is_lazy(X):
+                from pm_copula.data.lazy import OnDask
+
+                source: Source = OnDask.of(X, y, covariates, obs_cov, self._schema, tick)
+            else:
+                source = self._source(Table.of(X, y, covariates, obs_cov).for_fitting()[0], tick)
+            self.state_ = self._fit(source)
+        return self
+
+    def _check_arguments(self, y: Any, covariates: Any, obs_cov: Any) -> None:
+        if y is None and self._needs_label:
+            raise ValueError(f"{type(self).__name__} requires y: a column's name, or its values.")
+
+    def _schema(self, table: Table, like: Schema | None = None) -> Schema:
+        # A fold's columns of levels passed their checks in the whole table, and stay levels.
+        kinds = {c.name: c.kind for c in like.columns if c.levels} if like else {}
+        kinds = kinds | dict(self.kinds or {}) if like else self.kinds
+        schema = Schema.of(table, self._classifies, kinds, getattr(self, "bounds", None))
+        label = schema.label
+        if label and (
+            (len(label.levels) == 1 and not like)
+            or (not label.levels and np.ptp(label.profile) == 0)
+        ):
+            raise ValueError(
+                f"The label {label.name!r} has only one {'class' if label.levels else 'value'}, "
+                f"and {type(self).__name__} needs at least two."
+            )
+        return schema
+
+    def _source(
+        self, table: Table, tick: Callable[[], None] = lambda: None, like: Schema | None = None
+    ) -> InMemory:
+        schema = self._schema(table, like)
+        return InMemory(schema, schema.rows(table), tick)
+
+    @property
+    def _state(self) -> Any:
+        if not hasattr(self, "state_"):
+            raise ValueError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self.state_
+
+    def _ask(
+        self,
+        question: Callable[[Query], Any],
+        X: Any,
+        covariates: Any = None,
+        obs_cov: Any = None,
+        progressbar: bool = False,
+    ) -> Any:
+        """Answer at once for a table in memory, and lazily for one on Dask."""
+        if is_lazy(X):
+            from pm_copula.data.lazy import lazy_answer
+
+            return lazy_answer(partial(_answer, question, self._state), X, covariates, obs_cov)
+        return question(Query.of(self._state, X, covariates, obs_cov, progressbar))
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        prior: Any = None,
+        covariates: Any = None,
+        obs_cov: Any = None,
+        grid: Any = None,
+        draws: int | str = "auto",
+        random_seed: Any = None,
+        progressbar: bool = True,
+    ) -> Any:
+        """Find the posterior of each row's class or target.
+
+        Parameters
+        ----------
+        X : table
+            Columns are found by name, and missing features are marginalised.
+        prior : optional
+            None for the training distribution, a name (``"uniform"``, ``"empirical"``, and for
+            targets ``"fitted"``), a mapping, a table with a row for each observation, a PyMC
+            ``.dist()``, a frozen SciPy distribution, or posterior draws.
+        covariates : column names or table, optional
+            By default, the columns of ``X`` that were covariates in ``fit``.
+        obs_cov : array_like or AR1, optional
+            Each row uses only its own variance.
+        grid : int or array_like, optional
+            The targets at which to give densities, or their number. Given targets are also the
+            only ones that count; by default the grid adapts.
+        draws : int or "auto", default "auto"
+            How many draws in all: 1,000, or fewer where they would pass 100 MB. Dask input has none.
+        random_seed : int or Generator, optional
+            The seed of the draws.
+        progressbar : bool, default True
+            Whether long work shows its progress.
+
+        Returns
+        -------
+        ArviZ object
+            With the groups ``closed_form``, ``posterior`` if there are draws, and ``observed_data``
+            if ``X`` has the label's column.
+
+        Examples
+        --------
+        >>> import pm_copula as pmc
+        >>> from sklearn.datasets import load_iris
+        >>> iris = load_iris(as_frame=True).frame
+        >>> idata = pmc.YADA().fit(iris, "target").predict(iris.head(2), prior="uniform")
+        >>> idata.closed_form["map"].values.tolist()
+        [0, 0]
+        """
+        if is_lazy(X):
+            if draws not in ("auto", 0):
+                raise ValueError("Dask input gives the closed form alone. Leave out draws=.")
+            question = partial(
+                Query.closed_form, prior=prior, grid=common_grid(self._state, prior, grid)
+            )
+            return result(closed_form=self._ask(question, X, covariates, obs_cov))
+        query = Query.of(self._state, X, covariates, obs_cov, progressbar)
+        posterior = query.posterior(prior, grid, draws, random_seed)
+        return result(
+            posterior=posterior.draws,
+            closed_form=posterior.closed_form,
+            observed_data=query.truth(),
+        )
+
+    def log_density(
+        self,
+        X: Any,
+        *,
+        label: Any = None,
+        target: Any = None,
+        covariates: Any = None,
+        obs_cov: Any = None,
+        progressbar: bool = True,
+    ) -> xr.DataArray:
+        """Give the log density of each row's features, with no temperature.
+
+        Parameters
+        ----------
+        X, covariates, obs_cov, progressbar
+            As in ``predict``.
+        label, target : optional
+            One value for all rows, or one for each. Without it, a classifier gives every class
+            and a regressor averages over its default prior.
+
+        Returns
+        -------
+        DataArray
+            ``(obs, category)``, or ``(obs,)`` where there is no choice of class.
+
+        Examples
+        --------
+        >>> import pm_copula as pmc
+        >>> from sklearn.datasets import load_iris
+        >>> iris = load_iris(as_frame=True).frame
+        >>> pmc.MBIClassifier().fit(iris, "target").log_density(iris).shape
+        (150, 3)
+        """
+        question = partial(Query.log_density, label=target if label is None else label)
+        density = self._ask(question, X, covariates, obs_cov, progressbar)
+        return density.rename("log_density").assign_attrs(method=self._state.method)
+
+    def confidence(
+        self,
+        X: Any,
+        label: Any = None,
+        *,
+        covariates: Any = None,
+        obs_cov: Any = None,
+        progressbar: bool = True,
+    ) -> xr.Dataset:
+        """Tell how ordinary each row is for a label.
+
+        Parameters
+        ----------
+        X, covariates, obs_cov, progressbar
+            As in ``predict``.
+        label : optional
+            One class or target for all rows, or one for each, perhaps from another model. By
+            default, this model's prediction.
+
+        Returns
+        -------
+        Dataset
+            ``p_value``, the chance of a less ordinary row, ``mahalanobis`` and ``label``. ``YADA``
+            adds its paper's scores, ``empirical`` and ``chi2``.
+
+        Examples
+        --------
+        >>> import pm_copula as pmc
+        >>> from sklearn.datasets import load_iris
+        >>> iris = load_iris(as_frame=True).frame
+        >>> model = pmc.YADA().fit(iris, "target")
+        >>> bool(model.confidence(iris.head(1), label=2)["p_value"] < 0.01)
+        True
+        """
+        return self._ask(
+            partial(Query.confidence, label=label), X, covariates, obs_cov, progressbar
+        )
+
+    def explain(
+        self,
+        X: Any,
+        label: Any = None,
+        *,
+        against: Any = None,
+        prior: Any = None,
+        top: int | None = None,
+        covariates: Any = None,
+        obs_cov: Any = None,
+    ) -> xr.Dataset:
+        """Split the log odds of one label against another into parts that add up.
+
+        Parameters
+        ----------
+        X, prior, covariates, obs_cov
+            As in ``predict``.
+        label, against : optional
+            One value for all rows, or one for each. By default the prediction, against the
+            runner-up class or the median training target.
+        top : int, optional
+            Also name this many leading features, by contribution (``top``) and by marginal
+            likelihood (``top_marginal``).
+
+        Returns
+        -------
+        Dataset
+            ``contribution (obs, feature)``, ``dependence`` and ``prior`` sum to ``log_odds``, and
+            are free of units. ``marginal_log_likelihood`` is the YADA paper's score, which is not.
+
+        Examples
+        --------
+        >>> import pm_copula as pmc
+        >>> from sklearn.datasets import load_iris
+        >>> iris = load_iris(as_frame=True).frame
+        >>> pmc.YADA().fit(iris, "target").explain(iris, top=2)["top"].shape
+        (150, 2)
+        """
+        question = partial(explanation.explain, label=label, against=against, prior=prior, top=top)
+        return self._ask(question, X, covariates, obs_cov)
+
+    def sample(
+        self,
+        n: int,
+        *,
+        label: Any = None,
+        given: Mapping | None = None,
+        mass: float = 1.0,
+        random_seed: Any = None,
+        partitions: int | None = None,
+    ) -> Any:
+        """Draw synthetic rows.
+
+        Parameters
+        ----------
+        n : int
+            How many.
+        label : optional
+            One class or target, or how to weigh them: ``"uniform"`` to balance classes, or any
+            other ``prior`` of ``predict``. By default, as in the training rows.
+        given : mapping, optional
+            Fixed values by column name; the other columns are drawn given them. Covariates that
+            are not fixed are drawn from their training values, independently.
+        mass : float, default 1.0
+            Draw only from the central region that holds this probability.
+        random_seed : int or Generator, optional
+            The seed of the draws.
+        partitions : int, optional
+            Draw lazily on Dask, in this many parts with independent seeds.
+
+        Returns
+        -------
+        ArviZ object
+            ``posterior_predictive`` has a variable for each column; see ``to_frame``.
+
+        Examples
+        --------
+        >>> import pm_copula as pmc
+        >>> from sklearn.datasets import load_iris
+        >>> iris = load_iris(as_frame=True).frame
+        >>> model = pmc.YADA().fit(iris, "target")
+        >>> rows = pmc.to_frame(model.sample(30, label="uniform", random_seed=1))
+        >>> rows["target"].value_counts().tolist()
+        [10, 10, 10]
+        """
+        draw = partial(synthesis.synthetic_rows, self._state, label=label, given=given, mass=mass)
+        if partitions is None:
+            return result(posterior_predictive=draw(check_count(n, "n"), random_seed=random_seed))
+        from pm_copula.data.lazy import lazy_draws
+
+        sizes = check_count(n, "n"), check_count(partitions, "partitions")
+        return result(posterior_predictive=lazy_draws(draw, *sizes, random_seed))
+
+    def sample_posterior(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        covariates: Any = None,
+        obs_cov: Any = None,
+        draws: int = 1000,
+        random_seed: Any = None,
+        progressbar: bool = True,
+    ) -> Any:
+        """Draw the parameters independently, and replicate rows for posterior-predictive checks.
+
+        Parameters
+        ----------
+        X, y, covariates, obs_cov, progressbar
+            As in ``fit``; they do not change the posterior. ``y`` defaults to the label's column.
+        draws : int, default 1000
+            How many draws in all.
+        random_seed : int or Generator, optional
+            The seed of the draws.
+
+        Returns
+        -------
+        ArviZ object
+            ``posterior`` and, with ``X``, ``log_likelihood``, ``posterior_predictive``,
+            ``observed_data`` and ``constant_data``.
+
+        Examples
+        --------
+        >>> import pm_copula as pmc
+        >>> from sklearn.datasets import load_iris
+        >>> iris = load_iris(as_frame=True).frame
+        >>> model = pmc.MBIClassifier().fit(iris, "target")
+        >>> model.sample_posterior(draws=100).posterior["coefficients"].shape
+        (2, 50, 3, 4)
+        """
+        schema, table = self._state.schema, None
+        if X is not None:
+            y = schema.label.name if y is None and schema.label else y
+            table = schema.table(X, y, covariates, obs_cov).only(schema.features).for_fitting(1)[0]
+        return synthesis.posterior_draws(self._state, table, draws, random_seed, progressbar)
+
+    def observe(
+        self,
+        name: str,
+        X: Any,
+        *,
+        prior: Any = None,
+        label: Any = None,
+        target: Any = None,
+        covariates: Any = None,
+        obs_cov: Any = None,
+        dims: Any = None,
+    ) -> Any:
+        """Add rows to the current PyMC model, as an observed variable.
+
+        Its log likelihood is the one that ``predict`` inverts, temperature included.
+
+        Parameters
+        ----------
+        name : str
+            The variable's name.
+        X, covariates, obs_cov
+            As in ``predict``.
+        prior : tensor, optional
+            Class probabilities, ``(classes,)`` or ``(rows, classes)``, under which the labels are
+            summed out; or any fixed ``prior`` of ``predict``.
+        label : optional
+            Known classes, or a tensor of their positions in ``classes_``.
+        target : tensor or array_like, optional
+            A regressor's latent or known targets.
+        dims : pair of str, optional
+            The dimensions of rows and features; by default ``{name}_obs`` and ``{name}_feature``.
+
+        Returns
+        -------
+        TensorVariable
+
+        Examples
+        --------
+        >>> import pm_copula as pmc
+        >>> from sklearn.datasets import load_iris
+        >>> iris = load_iris(as_frame=True).frame
+        >>> import pymc as pm
+        >>> model = pmc.YADA().fit(iris, "target")
+        >>> with pm.Model():
+        ...     flowers = model.observe("flowers", iris, prior=pm.Dirichlet("share", [1, 1, 1]))
+        """
+        from pm_copula.models.composition import observe
+
+        query = Query.of(self._state, X, covariates, obs_cov)
+        return observe(name, query, prior, label, target, dims)
+
+    def dist(
+        self, label: Any = None, *, target: Any = None, covariates: Mapping | None = None
+    ) -> Any:
+        """Give the distribution of a row's features, as an unnamed PyMC distribution.
+
+        Parameters
+        ----------
+        label, target : optional
+            The class or target. A model fitted without a label needs neither.
+        covariates : mapping, optional
+            The value of each covariate.
+
+        Returns
+        -------
+        TensorVariable
+            Its values have the columns of ``encode``, and its logp is ``log_density``.
+
+        Examples
+        --------
+        >>> import pm_copula as pmc
+        >>> from sklearn.datasets import load_iris
+        >>> iris = load_iris(as_frame=True).frame
+        >>> pmc.MBIClassifier().fit(iris, "target").dist(0).type.shape
+        (4,)
+        """
+        schema = self._state.schema
+        row = synthesis.given_row(schema, covariates, target if label is None else label)
+        if np.isnan(row.label).any() or np.isnan(row.covariates).any():
+            needed = [column.name for column in schema.columns[len(schema.features) :]]
+            raise ValueError(f"dist needs a value of each of {needed}.")
+        return self._state.dist(row)
+
+    def encode(self, X: Any) -> xr.DataArray:
+        """Give a table's features as the numbers that ``dist`` describes.
+
+        Numbers are unchanged, dates become seconds and levels become one or more columns.
+
+        Examples
+        --------
+        >>> import pm_copula as pmc
+        >>> from sklearn.datasets import load_iris
+        >>> iris = load_iris(as_frame=True).frame
+        >>> pmc.YADA().fit(iris, "target").encode(iris).dims
+        ('obs', 'feature')
+        """
+        return encoded_features(self._state, X)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The classes, in the order of the ``category`` coordinate."""
+        if not hasattr(self, "state_") or not self.state_.schema.classes:
+            raise AttributeError("Only a fitted classifier has classes_.")
+        return level_array(self.state_.schema.classes)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the fitted model to one netCDF file, which ``pm_copula.load`` opens.
+
+        The file holds summaries and no code. A failure leaves an earlier file whole.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import pm_copula as pmc
+        >>> from sklearn.datasets import load_iris
+        >>> iris = load_iris(as_frame=True).frame
+        >>> path = tempfile.mkdtemp() + "/iris.nc"
+        >>> pmc.YADA().fit(iris, "target").save(path)
+        """
+        storage.write(path, [type(self).__name__, self._options(), self._state])
+
+    def _options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def _with_state(self, state: Fit) -> Self:
+        model = type(self)(**self._options())
+        model.state_ = state
+        return model
+
+    def __repr__(self) -> str:
+        defaults = inspect.signature(type(self)).parameters
+        changed = {k: v for k, v in self._options().items() if repr(v) != repr(defaults[k].default)}
+        head = f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in changed.items())})"
+        if not hasattr(self, "state_"):
+            return head
+        details = describe(self.state_) | self._details()
+        return "\n".join([head, *(f"  {key}: {value}" for key, value in details.items())])
+
+
+class Classifier(Model):
+    """A model whose label is one of a few classes."""
+
+    _classifies = True
+
+    def predict_proba(
+        self,
+        X: Any,
+        *,
+        prior: Any = None,
+        covariates: Any = None,
+        obs_cov: Any = None,
+        progressbar: bool = True,
+    ) -> xr.DataArray:
+        """Give the posterior probability of each class.
+
+        Parameters
+        ----------
+        X, prior, covariates, obs_cov, progressbar
+            As in ``predict``.
+
+        Returns
+        -------
+        DataArray
+            ``(obs, category)``.
+
+        Examples
+        --------
+        >>> import pm_copula as pmc
+        >>> from sklearn.datasets import load_iris
+        >>> iris = load_iris(as_frame=True).frame
+        >>> pmc.YADA().fit(iris, "target").predict_proba(iris).shape
+        (150, 3)
+        """
+        return self._ask(
+            partial(Query.probability, prior=prior), X, covariates, obs_cov, progressbar
+        )
+
+
+def _answer(question: Callable[[Query], Any], fit: Fit, X: Any, covariates: Any) -> Any:
+    return question(Query.of(fit, X, covariates))

@@ -1,0 +1,71 @@
+"""What every fitted model offers to the code that all models share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import xarray as xr
+
+from pm_copula.closed_form.arrays import Array
+from pm_copula.closed_form.quadrature import LogDensity
+from pm_copula.closed_form.tally import Tally
+from pm_copula.data.schema import Rows, Schema
+
+
+@dataclass(frozen=True)
+class ParameterDraws:
+    """Draws of the parameters and, for given rows, each draw's log likelihood and replicates."""
+
+    posterior: xr.Dataset
+    of_rows: Iterator[tuple[Array, Array]]
+
+
+class Fit(Protocol):
+    """The distribution of a row given its label and covariates: frozen, and in plain arrays."""
+
+    @property
+    def schema(self) -> Schema:
+        """The columns."""
+
+    @property
+    def labels(self) -> Array | Tally:
+        """The training rows of each class, or the training targets."""
+
+    @property
+    def cells_per_row(self) -> int:
+        """About how many numbers it takes to score a row, which sets the size of blocks."""
+
+    @property
+    def method(self) -> str:
+        """Whether log densities are exact, or else the name of the approximation."""
+
+    def class_log_likelihood(self, rows: Rows) -> Array:
+        """Return what Bayes' rule weighs the classes by, temperature included."""
+
+    def target_log_likelihood(self, rows: Rows, tempered: bool = True) -> LogDensity:
+        """Return the same as a function of the target."""
+
+    def class_log_density(self, rows: Rows) -> Array:
+        """Return the log density of the features in each class."""
+
+    def own_log_density(self, rows: Rows) -> Array:
+        """Return the same in the class ``rows.label`` alone."""
+
+    def feature_log_likelihood(self, rows: Rows) -> tuple[Array, float]:
+        """Return each feature's own log density at ``rows.label``, and the likelihood's power."""
+
+    def confidence(self, rows: Rows) -> dict[str, Array]:
+        """Tell how ordinary each row is at ``rows.label``."""
+
+    def draw(self, rng: np.random.Generator, rows: Rows, mass: float) -> Array:
+        """Draw features at ``rows.label``, given the known features, which all rows share."""
+
+    def parameter_draws(self, rng: np.random.Generator, draws: int, rows: Rows) -> ParameterDraws:
+        """Draw from the posterior of the parameters."""
+
+    def encode(self, rows: Rows) -> tuple[Array, list]:
+        """Return the features as ``dist`` takes them, and the names of their columns."""
+
+    def dist(self, row: Rows) -> Any:
+        """Return the PyMC distribution of the features of one row."""

@@ -1,0 +1,157 @@
+"""The one inversion step: likelihood times prior gives the posterior of the label."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pm_copula.closed_form.arrays import Array, Index, blocks, draw_index
+from pm_copula.closed_form.quadrature import Densities, LogDensity, SharedGrid, adapt
+from pm_copula.data.column import level_array
+from pm_copula.data.limits import MAX_CELLS, MAX_GRID, check_count, check_size
+from pm_copula.data.results import as_draws, obs_coordinate
+from pm_copula.models.target_priors import TargetPrior
+
+AUTO_DRAWS = 1_000
+AUTO_BYTES = 100e6
+AUTO_GRID_CELLS = 25_000_000
+INTERVAL = np.array([0.5, 0.05, 0.95])
+# Rows of targets are integrated this many at a time, which keeps their nodes in the cache.
+TARGET_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The ``closed_form`` group of a result, and its ``posterior`` group if there are draws."""
+
+    closed_form: xr.Dataset
+    draws: xr.Dataset | None
+
+
+@dataclass(frozen=True)
+class ShownGrid:
+    """Points at which to give densities, while the summaries still come from adaptive nodes."""
+
+    points: Array
+
+
+@dataclass(frozen=True)
+class TargetRows:
+    """Some rows of a table, with their likelihood and prior."""
+
+    position: Index
+    log_likelihood: Callable[[], LogDensity]
+    prior: TargetPrior
+
+    def prepared(self) -> "TargetRows":
+        """Work out the likelihood now, so that the model behind it need not be kept."""
+        log_likelihood = self.log_likelihood()
+        return replace(self, log_likelihood=lambda: log_likelihood)
+
+    def log_joint(self) -> LogDensity:
+        """Return the unnormalised log posterior."""
+        log_likelihood, weight = self.log_likelihood(), float(not self.prior.final)
+        return lambda t, rows: weight * log_likelihood(t, rows) + self.prior.take(rows)(t)
+
+
+def draw_count(draws: int | str, rows: int) -> int:
+    """Resolve ``draws=``."""
+    if isinstance(draws, str) and draws == "auto":
+        return min(AUTO_DRAWS, int(AUTO_BYTES / (8 * rows)) // 2 * 2)
+    draws = check_count(draws, "draws", least=0)
+    check_size(draws * rows, MAX_CELLS, "drawn labels", "Ask for fewer draws, or for draws=0.")
+    return draws
+
+
+def checked_grid(grid: Any, rows: int) -> Array | int | ShownGrid | None:
+    """Resolve ``grid=``: nothing, a number of points, or the points."""
+    if isinstance(grid, ShownGrid | None):
+        return grid
+    size = check_count(grid, "grid", least=2) if np.ndim(grid) == 0 else len(grid)
+    check_size(size, MAX_GRID, "grid points", "Leave grid= out: the grid then adapts.")
+    check_size(size * rows, MAX_CELLS, "densities", "Use a smaller grid, or fewer rows at a time.")
+    if np.ndim(grid) == 0:
+        return size
+    points = np.asarray(grid, dtype=float)
+    if (
+        points.ndim != 1
+        or size < 2
+        or not (np.isfinite(points).all() and (np.diff(points) > 0).all())
+    ):
+        raise ValueError("grid must be a number of points, or two or more finite, rising targets.")
+    return points
+
+
+def class_posterior(
+    log_probability: Array, classes: Sequence[Any], index: pd.Index, draws: int, random_seed: Any
+) -> Posterior:
+    """Label the posterior of classes, and draw from it."""
+    labels, probability = level_array(classes), np.exp(log_probability)
+    coords = {**obs_coordinate(index), "category": labels}
+    variables = {
+        "probability": (("obs", "category"), probability),
+        "log_probability": (("obs", "category"), log_probability),
+        "map": ("obs", labels[log_probability.argmax(axis=1)]),
+    }
+    closed_form = xr.Dataset(variables, coords)
+    if draws == 0:
+        return Posterior(closed_form, None)
+    rng, drawn = np.random.default_rng(random_seed), np.empty((draws, len(index)), np.int64)
+    for block in blocks(len(index), draws, 100_000):
+        part = probability[block]
+        drawn[:, block] = draw_index(part, rng.random((len(part), draws))).T
+    return Posterior(closed_form, xr.Dataset({"label": as_draws(drawn, ["obs"])}, coords))
+
+
+def target_densities(part: TargetRows, grid: Array | None = None) -> tuple[Densities, Array]:
+    """Integrate some rows on the user's grid, or else on nodes that adapt to each."""
+    log_joint, rows = part.log_joint(), len(part.position)
+    if grid is None:
+        return adapt(log_joint, part.prior.coarse, rows)
+    return Densities.of(grid[None], log_joint(grid[None], np.arange(rows))), grid
+
+
+def target_posterior(
+    parts: Iterable[TargetRows],
+    index: pd.Index,
+    span: tuple[float, float],
+    grid: Array | int | ShownGrid | None,
+    draws: int,
+    random_seed: Any,
+    advance: Callable[[int], None],
+) -> Posterior:
+    """Summarise and draw each row's target on its own nodes; tabulate all on one grid."""
+    parts, rng = list(parts), np.random.default_rng(random_seed)
+    fixed = grid if isinstance(grid, np.ndarray) else None
+    summary, drawn = np.empty((6, len(index))), np.empty((draws, len(index)))
+    shared = SharedGrid(span[0], span[1] - span[0])
+    density = np.empty((len(index), 0 if fixed is None else len(fixed)))
+    for part in parts:
+        densities, pitch = target_densities(part, fixed)
+        quantiles = densities.quantile(INTERVAL).T
+        summary[:, part.position] = [*densities.mean_and_sd(), densities.mode(), *quantiles]
+        drawn[:, part.position] = densities.quantile(rng.random((len(part.position), draws))).T
+        if fixed is None:
+            shared.include(densities, pitch)
+        else:
+            density[part.position] = densities.density
+        advance(len(part.position))
+
+    if fixed is None:
+        most = int(np.clip(AUTO_GRID_CELLS // len(index), 25, MAX_GRID))
+        size = grid if isinstance(grid, int) else None
+        fixed = grid.points if isinstance(grid, ShownGrid) else shared.nodes(size, most)
+        density = np.empty((len(index), len(fixed)))
+        for part in parts:
+            density[part.position] = target_densities(part, fixed)[0].density
+
+    names, coords = ("mean", "sd", "map", "median", "lower", "upper"), obs_coordinate(index)
+    variables = {name: ("obs", values) for name, values in zip(names, summary, strict=True)}
+    closed_form = xr.Dataset(
+        {"density": (("obs", "grid"), density), **variables}, {**coords, "grid": fixed}
+    )
+    posterior = xr.Dataset({"target": as_draws(drawn, ["obs"])}, coords) if draws else None
+    return Posterior(closed_form, posterior)

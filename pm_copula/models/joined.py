@@ -1,0 +1,209 @@
+"""Both papers joined: MBI on the normal scores of the features."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr
+
+from pm_copula.closed_form import tuning
+from pm_copula.closed_form.arrays import Array, log
+from pm_copula.closed_form.basis import Basis
+from pm_copula.closed_form.class_noise import ClassNoise, HeldOut
+from pm_copula.closed_form.incomplete import with_unseen
+from pm_copula.closed_form.layout import Layout
+from pm_copula.closed_form.moments import Moments
+from pm_copula.closed_form.tally import Tally
+from pm_copula.closed_form.warp import Warp
+from pm_copula.data.limits import MAX_COVARIANCE_CELLS, check_size
+from pm_copula.data.schema import Rows
+from pm_copula.data.source import Source
+from pm_copula.data.table import Table
+from pm_copula.models import inversion
+from pm_copula.models.base import Classifier, Model
+from pm_copula.models.design import Design
+from pm_copula.models.estimation import Estimate, count_labels, estimate, least_squares
+from pm_copula.models.linear_fit import LinearFit
+from pm_copula.models.options import power_of
+from pm_copula.models.prediction import Query
+
+TARGET_SCORES = np.linspace(-2.5, 2.5, 9)
+TEMPERATURE_ROWS = 1_000
+
+
+class OnScores(Model):
+    """What the two joined models share."""
+
+    state_: LinearFit
+
+    def __init__(self, temperature: float | str = "auto", *, kinds: Mapping | None = None) -> None:
+        self.temperature = temperature
+        self.kinds = kinds
+
+    @property
+    def temperature_(self) -> float:
+        """What the log likelihood is divided by before Bayes' rule."""
+        return 1 / self.state_.power
+
+    def _details(self) -> dict[str, Any]:
+        return {"temperature": f"{self.temperature_:.3g}"}
+
+
+class CopulaClassifier(OnScores, Classifier):
+    """Class probabilities for features that are not normal, with a covariance for each class.
+
+    Each feature has one normal-score transform for all classes. The scores follow MBI's linear
+    model with Student t noise, whose shrinkage and tails are chosen by held-out log loss.
+
+    Parameters
+    ----------
+    temperature : float or "auto", default "auto"
+        What the log density is divided by before Bayes' rule; chosen by held-out log loss.
+    kinds : mapping, optional
+        Overrides the inferred kind of a column, as in ``YADA``.
+
+    Examples
+    --------
+    >>> import pm_copula as pmc
+    >>> from sklearn.datasets import load_iris
+    >>> iris = load_iris(as_frame=True).frame
+    >>> model = pmc.CopulaClassifier().fit(iris, "target")
+    >>> model.predict_proba(iris.tail(1)).idxmax("category").item()
+    2
+    """
+
+    def _fit(self, source: Source) -> LinearFit:
+        power, design = power_of(self.temperature), Design(source.schema, None, every_level=True)
+        classes, width = design.label_size, len(design.feature_coding.source)
+        check_size(
+            classes * width**2,
+            MAX_COVARIANCE_CELLS,
+            "covariances",
+            "Use fewer features or classes, or MBIClassifier.",
+        )
+        design = _warped(design, source)
+        fit = LinearFit(design, count_labels(source), estimate(design, source, "auto"))
+        moments = source.reduce(partial(_class_moments, fit))
+        # Folds can be subtracted only from rows that are independent.
+        whole = (
+            moments
+            if source.at_hand.rows.covariance.independent
+            else source.reduce(lambda rows: _class_moments(fit, _independent(rows)))
+        )
+        folds = [
+            HeldOut(
+                _without_covariates(fit, rows, fit.values(rows)),
+                rows.covariance.variances,
+                rows.classes,
+                [
+                    total - part
+                    for total, part in zip(whole, _class_moments(fit, rows), strict=True)
+                ],
+            )
+            for rows in _folds(source, tuning.tuning_rows(classes, width), fit)
+        ]
+        variances = least_squares(design, fit.estimate.moments, fit.estimate.kept).variances
+        noise, best_power = ClassNoise.fit(moments, folds, variances, source.tick)
+        return replace(fit, noise=noise, power=power or best_power)
+
+
+class CopulaRegressor(OnScores):
+    """The posterior density of a target, for features that are neither normal nor linear in it.
+
+    The features' normal scores follow MBI's linear model, cubic in the target's normal score.
+
+    Parameters
+    ----------
+    temperature : float or "auto", default "auto"
+        What the log density is divided by before Bayes' rule; chosen by held-out log loss.
+    kinds : mapping, optional
+        Overrides the inferred kind of a column, as in ``YADA``.
+
+    Examples
+    --------
+    >>> import pm_copula as pmc
+    >>> from sklearn.datasets import load_iris
+    >>> iris = load_iris(as_frame=True).frame
+    >>> model = pmc.CopulaRegressor().fit(iris, "petal length (cm)")
+    >>> bool(model.predict(iris.head(1)).closed_form["median"] < 2)
+    True
+    """
+
+    _classifies = False
+
+    def _fit(self, source: Source) -> LinearFit:
+        power, tally = power_of(self.temperature), count_labels(source)
+        assert isinstance(tally, Tally)
+        knots = tally.smoothed().quantile(ndtr(TARGET_SCORES), ndtr(-TARGET_SCORES))
+        # A cubic needs rows to spare, and as many different targets as it has coefficients.
+        degree = int(np.clip(min(tally.weight.sum() // 10, (tally.weight > 1e-6).sum() // 2), 1, 3))
+        basis = Basis.spline(knots, TARGET_SCORES[:, None] ** np.arange(1, degree + 1))
+        design = _warped(Design(source.schema, basis, every_level=True), source)
+        fit = LinearFit(design, tally, estimate(design, source, "auto"))
+        return replace(fit, power=power or _target_power(fit, source))
+
+
+def _warped(design: Design, source: Source) -> Design:
+    coding, at_hand = design.feature_coding, source.at_hand
+    sample = coding.expand(at_hand.rows.take(at_hand.sample(tuning.TUNING_ROWS)[0]).features)
+    layout, edges = Layout.of(sample, np.zeros(len(sample), int), coding.declared)
+    counts = source.reduce(
+        lambda rows: layout.count(edges, 1, coding.expand(rows.features), np.zeros(len(rows), int))
+    )
+    return replace(design, warp=Warp.fit(layout, counts))
+
+
+def _independent(rows: Rows) -> Rows:
+    return replace(rows, covariance=rows.covariance.diagonal())
+
+
+def _folds(source: Source, size: int, fit: LinearFit) -> list[Rows]:
+    chosen, ranks = source.at_hand.sample(size)
+    shape = len(fit.schema.classes) or 1, len(fit.estimate.kept)
+    folds = tuning.folds_of(ranks, fit.estimate.moments.count, *shape)
+    return [_independent(source.at_hand.rows.take(chosen[fold])) for fold in folds]
+
+
+def _without_covariates(fit: LinearFit, rows: Rows, values: Array) -> Array:
+    posterior, start = fit.estimate.posterior, fit.design.label_size
+    covariates = fit.design.covariate_coding.expand(rows.covariates) - posterior.centre[start:]
+    return values - covariates @ posterior.M[1 + start :]
+
+
+def _class_moments(fit: LinearFit, rows: Rows) -> tuple[Moments, ...]:
+    def of_class(part: Rows) -> Moments:
+        values, unseen = fit.estimate.filled(fit.design, part)
+        values = _without_covariates(fit, part, values[:, kept])
+        return with_unseen(
+            Moments.of(values, covariance=part.covariance), unseen[np.ix_(kept, kept)]
+        )
+
+    kept = fit.estimate.kept
+    return tuple(of_class(rows.take(rows.classes == k)) for k in range(fit.design.label_size))
+
+
+def _target_power(fit: LinearFit, source: Source) -> float:
+    """Choose the power that gives held-out targets the highest posterior density."""
+    design, fitted = fit.design, fit.estimate
+    whole = fitted.moments
+    if not source.at_hand.rows.covariance.independent:
+        whole = source.reduce(lambda rows: fitted.expected_moments(design, _independent(rows)))
+    nodes, weights, at_truth = [], [], []
+    for rows in _folds(source, TEMPERATURE_ROWS, fit):
+        source.tick()
+        rest = whole - fitted.expected_moments(design, rows)
+        if rest.count < design.size + 2 or not rest.scatter.diagonal()[design.size :].any():
+            return 1.0
+        query = Query(
+            replace(fit, estimate=Estimate.of(design, rest, "auto")), Table.of(rows.features), rows
+        )
+        at_truth.append(query.at_target(rows.label, tempered=True))
+        for part in query.target_rows(query.target_prior(None)):
+            # Nodes that follow each row's posterior, but reach wide enough for a flatter one.
+            t = inversion.target_densities(part)[0].nodes
+            t = t[:, np.linspace(0, t.shape[1] - 1, 300).astype(int)]
+            nodes.append(part.log_likelihood()(t, np.arange(len(t))))
+            weights.append(part.prior(t) + log(np.gradient(t, axis=1)))
+    return tuning.calibrate(np.vstack(nodes), np.vstack(weights), np.concatenate(at_truth))[0]

@@ -254,6 +254,8 @@ def _joined(template: Any, parts: list[Any], sizes: list[int], dim: str, labels:
     """Stack delayed xarray objects that look like ``template`` along ``dim``."""
 
     def stacked(name: Any, like: xr.DataArray) -> xr.DataArray:
+        if dim not in like.dims:
+            return like
         axis, values = like.dims.index(dim), _opaque(partial(_values, name))
         shapes = ((*like.shape[:axis], size, *like.shape[axis + 1 :]) for size in sizes)
         chunks = [

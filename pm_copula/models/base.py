@@ -528,19 +528,29 @@ class Model(ABC):
         >>> path = tempfile.mkdtemp() + "/iris.nc"
         >>> pmc.YADA().fit(iris, "target").save(path)
         """
-        storage.write(path, [type(self).__name__, self._options(), self._state])
+        storage.write(path, [type(self).__name__, self.get_params(), self._state])
 
-    def _options(self) -> dict[str, Any]:
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the constructor's arguments, as scikit-learn's tools expect."""
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 
+    def set_params(self, **params: Any) -> Self:
+        """Change some of the constructor's arguments, for the next ``fit``."""
+        if unknown := set(params) - set(self.get_params()):
+            raise ValueError(f"{type(self).__name__} has no option {sorted(unknown)}.")
+        vars(self).update(params)
+        return self
+
     def _with_state(self, state: Fit) -> Self:
-        model = type(self)(**self._options())
+        model = type(self)(**self.get_params())
         model.state_ = state
         return model
 
     def __repr__(self) -> str:
         defaults = inspect.signature(type(self)).parameters
-        changed = {k: v for k, v in self._options().items() if repr(v) != repr(defaults[k].default)}
+        changed = {
+            k: v for k, v in self.get_params().items() if repr(v) != repr(defaults[k].default)
+        }
         head = f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in changed.items())})"
         if not hasattr(self, "state_"):
             return head

@@ -150,8 +150,21 @@ def target_posterior(
 
     names, coords = ("mean", "sd", "map", "median", "lower", "upper"), obs_coordinate(index)
     variables = {name: ("obs", values) for name, values in zip(names, summary, strict=True)}
-    closed_form = xr.Dataset(
-        {"density": (("obs", "grid"), density), **variables}, {**coords, "grid": fixed}
-    )
+    densities_on_grid = {
+        "density": (("obs", "grid"), density),
+        "prior_density": _prior_density(parts, fixed, len(index)),
+    }
+    closed_form = xr.Dataset(densities_on_grid | variables, {**coords, "grid": fixed})
     posterior = xr.Dataset({"target": as_draws(drawn, ["obs"])}, coords) if draws else None
     return Posterior(closed_form, posterior)
+
+
+def _prior_density(parts: list[TargetRows], grid: Array, rows: int) -> tuple[Any, Array]:
+    """Tabulate the prior: once if all rows share it, and otherwise for each."""
+    first = parts[0].prior.log_density
+    if len(first) == 1 and all(part.prior.log_density is first for part in parts):
+        return "grid", parts[0].prior.density(grid)[0]
+    density = np.empty((rows, len(grid)))
+    for part in parts:
+        density[part.position] = part.prior.density(grid)
+    return ("obs", "grid"), density

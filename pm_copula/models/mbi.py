@@ -128,7 +128,7 @@ class MBI(Model):
         >>> first, second = (pmc.MBIClassifier().fit(iris[i::2], "target") for i in (0, 1))
         >>> model = first.merge(second)
         """
-        if type(other) is not type(self) or not _same(self._options(), other._options()):
+        if type(other) is not type(self) or not _same(self.get_params(), other.get_params()):
             raise ValueError("Only models of one class, with the same options, can be merged.")
         fits = [self._state, other._state]
         first, second = (fit.estimate for fit in fits)

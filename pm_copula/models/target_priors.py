@@ -12,6 +12,7 @@ from pm_copula._compat import arviz_groups
 from pm_copula.closed_form.arrays import Array, Index, interpolate_rows, log
 from pm_copula.closed_form.curve import Curve
 from pm_copula.closed_form.histogram import Points
+from pm_copula.closed_form.quadrature import Densities
 from pm_copula.closed_form.smoothing import kernel_curve
 from pm_copula.closed_form.tally import Tally
 from pm_copula.data.table import Table
@@ -49,6 +50,11 @@ class TargetPrior:
         nodes = np.broadcast_to(self.nodes, self.log_density.shape)
         inside = (nodes[:, :1] <= t) & (t <= nodes[:, -1:])
         return np.where(inside, interpolate_rows(t, nodes, self.log_density), RULED_OUT)
+
+    def density(self, grid: Array) -> Array:
+        """Return the normalised density on a grid, as ``(rows or 1, grid)``."""
+        total = Densities.of(self.nodes, self.log_density).log_normaliser
+        return np.exp(self(grid[None]) - total[:, None])
 
 
 def target_prior(

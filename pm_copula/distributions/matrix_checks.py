@@ -39,6 +39,9 @@ def match_shapes(**arguments: tuple[TensorLike, str]) -> list[TensorVariable]:
 
 def cholesky_or_nan(matrix: TensorVariable) -> TensorVariable:
     """Return the lower Cholesky factor, or NaN unless symmetric and positive definite."""
+    if matrix.type.shape[-1] == 1:
+        # Always symmetric, and Numba cannot compile the test below on a single number.
+        return pt.linalg.cholesky(matrix)
     # LAPACK reads one triangle only, so it would take a Cholesky factor for a covariance.
     sd = pt.sqrt(pt.abs(pt.diagonal(matrix, axis1=-2, axis2=-1)))
     close = pt.abs(matrix - matrix.mT) <= 1e-5 * sd[..., :, None] * sd[..., None, :]

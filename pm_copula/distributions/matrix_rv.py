@@ -2,6 +2,7 @@
 
 # ruff: noqa: D102  (the methods are documented once, on MatrixRV)
 
+import re
 from typing import Any, ClassVar
 
 import pytensor.tensor as pt
@@ -55,8 +56,12 @@ class MatrixRV(SymbolicRandomVariable):
         if size.type.shape < batch.type.shape:
             raise ValueError("The parameters have more batch axes than the size or shape allows.")
         inner = [param.type() for param in params]
-        outputs = cls.draw(rng, tuple(size), *inner)
-        return cls(inputs=[rng, size, *inner], outputs=list(outputs))(rng, size, *params)
+        next_rng, draw = cls.draw(rng, tuple(size), *inner)
+        # The algebra forgets static lengths, which shape errors and PyTensor's rewrites rely on.
+        axes = re.findall(r"\((\w*)\)", cls.signature.replace(",", ""))
+        labelled = zip([*inner, draw], axes, strict=True)
+        *_, draw = match_shapes(**{f"argument {i}": pair for i, pair in enumerate(labelled)})
+        return cls(inputs=[rng, size, *inner], outputs=[next_rng, draw])(rng, size, *params)
 
     def update(self, node: Apply) -> dict[Variable, Variable]:
         """Map the generator to its next state."""

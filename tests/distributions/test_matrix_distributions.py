@@ -376,6 +376,15 @@ class TestShapes:
                 pm.set_data({"V": new.obs_cov})
         assert pm.draw(model["Y"], random_seed=1).shape == (7, 2)
 
+    @pytest.mark.parametrize("size", [(), (1,), (4,)])
+    @pytest.mark.parametrize("length", [1, 3])
+    def test_static_shapes_are_kept(self, size, length):
+        problem = Problem(n=length, p=length, v=length)
+        B, T = pmc.NormalWishart.dist(**problem.arguments(pmc.NormalWishart), size=size)
+        likelihood = pmc.MGLM.dist(problem.X, B, T)
+        evidence = pmc.MatrixT.dist(**problem.arguments(pmc.MatrixT), size=size)
+        assert {x.type.shape for x in (B, T, likelihood, evidence)} == {(*size, length, length)}
+
     def test_prior_names_and_dims(self):
         prior = Problem().arguments(pmc.NormalWishart)
         with pm.Model(coords={"site": range(4), "regressor": range(3), "feature": ["a", "b"]}):

@@ -125,3 +125,14 @@ def test_random_hyperparameters_of_matrix_t_match_quadrature():
         assert_mean(idata.posterior[name], mean)
         variance = np.average((grid - mean) ** 2, weights=weights)
         assert_mean((idata.posterior[name] - mean) ** 2, variance)
+
+
+def test_one_column_compiles():
+    # PyTensor turns 1 x 1 matrices into scalars, and takes other paths through its backends.
+    rng = np.random.default_rng(0)
+    with pm.Model() as model:
+        B, T = pmc.NormalWishart("prior", np.zeros((2, 1)), np.eye(2), np.eye(1), 0.5)
+        pmc.MGLM("Y", rng.normal(size=(8, 2)), B, T, observed=rng.normal(size=(8, 1)))
+    point = {"prior_B": np.ones((2, 1)), "prior_T_ldl__": np.ones(1)}
+    expected = model.compile_dlogp(mode="FAST_COMPILE")(point)
+    np.testing.assert_allclose(model.compile_dlogp()(point), expected)

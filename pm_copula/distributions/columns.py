@@ -137,7 +137,12 @@ def _evaluate(block: Block, x: Tensor, has_missing: bool) -> dict[str, Tensor]:
     marginal = block.marginal
     is_missing = pt.isnan(x)
     is_usable = ~(is_missing | pt.isinf(x))
-    x = pt.switch(is_usable, x, 0.0)
+    # The stand-in is masked out later, but its gradient must be finite: real data are safest.
+    stand_in = np.float64(0.5)
+    if has_missing:
+        largest = pt.switch(is_usable, x, -np.inf).max(tuple(range(x.ndim - block.is_vector)))
+        stand_in = pt.switch(pt.isinf(largest), stand_in, largest)
+    x = pt.switch(is_usable, x, stand_in)
     logp = marginal.logp(x)
     is_atom = pt.eq(marginal.last_atom(x), x) if marginal.has_density else pt.ones_like(x, "bool")
     cells = {}

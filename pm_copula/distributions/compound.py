@@ -4,6 +4,9 @@ They are rebuilt from their parts, because PyMC's own cdfs of them lose the uppe
 say where the point masses are.
 """
 
+# The methods are documented once, on Univariate.
+# ruff: noqa: D102
+
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any

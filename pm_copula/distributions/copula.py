@@ -58,7 +58,7 @@ class GaussianCopula(Distribution):
     Notes
     -----
     The logp is exact with at most one column that has point masses. With two or three it comes
-    from quadrature, and with more from expectation propagation, to about 0.01 for each row.
+    from quadrature, and with more from expectation propagation, typically within 0.01 for a row.
 
     Values are always floats. An unobserved copula can be sampled by MCMC only if its marginals are
     continuous.
@@ -184,7 +184,7 @@ class GaussianCopula(Distribution):
             cells, known = pt.concatenate([given, cells], axis=-1), old.known + known
         layout = Layout(old.template, old.columns, known)
         filled = GaussianCopulaRV.rv_op(*params, cells, layout=layout, size=size)
-        return model.register_rv(filled, name, dims=model.named_vars_to_dims.get(observed.name))
+        return pm.Deterministic(name, filled, model, model.named_vars_to_dims.get(observed.name))
 
 
 def _as_cells(data: Any) -> Tensor:

@@ -68,10 +68,11 @@ class GaussianCopulaRV(SymbolicRandomVariable):
         batch = [inner[1][i] if n is None else n for i, n in enumerate(static_size)]
         next_rng, draws = _draw(layout, inner[0], batch, *inner[2:])
         cores = [",".join(f"p{i}_{axis}" for axis in range(p.ndim)) for i, p in enumerate(params)]
+        signature = ",".join(f"({core})" for core in ["d,d", *cores])
         op = cls(
             inputs=inner,
             outputs=[next_rng, pt.specify_shape(draws, (*static_size, len(layout.columns)))],
-            extended_signature=f"[rng],[size],(d,d),({'),('.join(cores)})->[rng],(c)",
+            extended_signature=f"[rng],[size],{signature}->[rng],(c)",
             layout=layout,
         )
         return op(*outer)

@@ -7,9 +7,9 @@ elementwise loop runs over the rows.
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from scipy.special import log_expit, logsumexp
+from scipy.special import expit
 
-from .tails import LOG_2PI, Tails, Tensor, log_add, log_between, normal_tails
+from .tails import LOG_2PI, SQRT_2, TINY, Tensor, log_normal_tail, magnitude
 
 # Quadrature nodes along each integrated axis, by the number of variables.
 NODES = {2: 24, 3: 14}
@@ -17,9 +17,30 @@ PROPAGATION_SWEEPS = 3
 GIBBS_SWEEPS = 50
 
 
+class _Interval:
+    """An interval of a standard normal, mirrored to the left, where the cdf keeps its digits."""
+
+    def __init__(self, lower: Tensor, upper: Tensor) -> None:
+        self.is_mirrored = lower + upper > 0
+        self.lower = pt.switch(self.is_mirrored, -upper, lower)
+        self.upper = pt.switch(self.is_mirrored, -lower, upper)
+        tail = log_normal_tail(magnitude(self.upper))
+        self.log_cdf = pt.switch(self.upper < 0, tail, pt.log1p(-pt.exp(tail)))
+        # The part of the cdf at the upper end that lies inside.
+        self.part = pt.maximum(-pt.expm1(log_normal_tail(-self.lower) - self.log_cdf), TINY)
+        self.log_mass = self.log_cdf + pt.log(self.part)
+
+    def place(self, u: Tensor) -> Tensor:
+        """Map uniform numbers to the truncated normal, in either direction."""
+        # Beyond the reach of a float the mass sits at the nearer end, where the clip puts it.
+        cdf = pt.exp(pt.maximum(self.log_cdf, -500)) * (1 - self.part * u)
+        z = pt.minimum(-SQRT_2 * pt.erfcinv(2 * cdf), self.upper)
+        return pt.switch(self.is_mirrored, -z, z)
+
+
 def log_interval(lower: Tensor, upper: Tensor) -> Tensor:
     """Return the log probability that a standard normal lies between two limits."""
-    return log_between(normal_tails(lower), normal_tails(upper))
+    return _Interval(lower, upper).log_mass
 
 
 def log_rectangle(lower: Tensor, upper: Tensor, cov: Tensor, k: int) -> Tensor:
@@ -43,31 +64,21 @@ def draw_rectangle(lower: Tensor, upper: Tensor, cov: Tensor, k: int, uniforms: 
     ``uniforms`` has the shape ``(sweeps, *lower.shape)``.
     """
     sd = pt.sqrt(pt.diagonal(cov, axis1=-2, axis2=-1))
-    start = sd * _quantile(
-        lower / sd, upper / sd, Tails(pt.log(uniforms[0]), pt.log1p(-uniforms[0]))
-    )
+    start = sd * _Interval(lower / sd, upper / sd).place(uniforms[0])
     if k == 1:
         return start
     precision = pt.linalg.inv(cov)
+    sd = pt.diagonal(precision, axis1=-2, axis2=-1) ** -0.5
+    slopes = np.eye(k) - precision * sd[..., None] ** 2
 
-    def update(step: Tensor, z: Tensor) -> Tensor:
-        i = step % k
-        u, sd = uniforms[step // k, ..., i], precision[..., i, i] ** -0.5
-        mean = z[..., i] - (precision[..., i, :] * z).sum(-1) * sd**2
-        limits = (lower[..., i] - mean) / sd, (upper[..., i] - mean) / sd
-        return z[..., i].set(mean + sd * _quantile(*limits, Tails(pt.log(u), pt.log1p(-u))))
+    def update(i: Tensor, u: Tensor, z: Tensor) -> Tensor:
+        mean, spread = (slopes[..., i, :] * z).sum(-1), sd[..., i]
+        interval = _Interval((lower[..., i] - mean) / spread, (upper[..., i] - mean) / spread)
+        return z[..., i].set(mean + spread * interval.place(u))
 
-    steps = np.arange(k, k * GIBBS_SWEEPS)
-    return pytensor.scan(update, [pt.as_tensor(steps)], [start], return_updates=False)[-1]
-
-
-def _quantile(lower: Tensor, upper: Tensor, share: Tails) -> Tensor:
-    """Return a quantile of the standard normal truncated to an interval."""
-    start, end = normal_tails(lower), normal_tails(upper)
-    total = log_between(start, end)
-    return Tails(
-        log_add(start.below, total + share.below), log_add(end.above, total + share.above)
-    ).score()
+    order = pt.as_tensor(np.tile(np.arange(k), GIBBS_SWEEPS - 1))
+    uniforms = pt.join_dims(pt.moveaxis(uniforms[1:], -1, 1), 0, 2)
+    return pytensor.scan(update, [order, uniforms], [start], return_updates=False)[-1]
 
 
 def _variables_first(lower: Tensor, upper: Tensor, cov: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -80,8 +91,8 @@ def _narrowest_first(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Sort each row's variables by their probability, which keeps the integrand flat."""
     index = np.arange(k)
-    sd = pt.sqrt(pt.stack([cov[i, i] for i in index]))
-    mass = log_interval(lower / sd, upper / sd)
+    scale = pt.sqrt(2 * pt.stack([cov[i, i] for i in index]))
+    mass = pt.erf(upper / scale) - pt.erf(lower / scale)
     is_earlier = pt.shape_padright(index[:, None] > index, mass.ndim - 1)
     rank = pt.switch(is_earlier, mass <= mass[:, None], mass < mass[:, None]).sum(1)
     picks = pt.eq(pt.shape_padright(index, mass.ndim), rank)
@@ -92,23 +103,23 @@ def _narrowest_first(
 def _integrate(lower: Tensor, upper: Tensor, cov: Tensor, k: int, nodes: int) -> Tensor:
     """Integrate over the first variable's quantiles the probability of the others given it."""
     sd = pt.sqrt(cov[0, 0])
-    limits = lower[0] / sd, upper[0] / sd
+    first = _Interval(lower[0] / sd, upper[0] / sd)
     if k == 1:
-        return log_interval(*limits)
-    *share, log_weights = (pt.shape_padright(a, limits[0].ndim) for a in _tanh_sinh(nodes))
+        return first.log_mass
+    u, log_weights = (pt.shape_padright(a, first.log_mass.ndim) for a in _tanh_sinh(nodes))
     slope = cov[0, 1:] / sd
-    shift = slope[:, None] * _quantile(*limits, Tails(*share))
+    shift = slope[:, None] * first.place(u)
     rest = (cov[1:, 1:] - slope * slope[:, None])[:, :, None]
     given = _integrate(lower[1:, None] - shift, upper[1:, None] - shift, rest, k - 1, nodes)
-    return log_interval(*limits) + pt.logsumexp(given + log_weights, axis=0)
+    return first.log_mass + pt.logsumexp(given + log_weights, axis=0)
 
 
-def _tanh_sinh(nodes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the logs of u, 1 - u and the weights of a rule on (0, 1) that crowds both ends."""
+def _tanh_sinh(nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the nodes and log weights of a symmetric rule on (0, 1) that crowds both ends."""
     t = np.linspace(-1, 1, nodes) * np.log(0.55 * nodes)
-    log_u, log_rest = log_expit(3 * np.sinh(t)), log_expit(-3 * np.sinh(t))
-    log_weights = log_u + log_rest + np.log(np.cosh(t))
-    return log_u, log_rest, log_weights - logsumexp(log_weights)
+    u = expit(3 * np.sinh(t))
+    weights = u * u[::-1] * np.cosh(t)
+    return u, np.log(weights / weights.sum())
 
 
 def _truncated_moments(lower: Tensor, upper: Tensor) -> tuple[Tensor, ...]:

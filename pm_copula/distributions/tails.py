@@ -93,7 +93,8 @@ def ndtri_exp(log_p: Tensor) -> Tensor:
     square = depth - pt.log(depth)
     inverse = 1 / (depth - pt.log(square) - 2 / square)
     depth -= inverse * (2 - inverse * (5 - inverse * (74 / 3)))
-    return pt.switch(is_deep, -pt.sqrt(depth - pt.log(depth + pt.log(inverse))), z)
+    deep = -pt.sqrt(depth - pt.log(depth + pt.log(inverse)))
+    return pt.switch(is_deep, pt.switch(pt.isinf(log_p), -np.inf, deep), z)
 
 
 def log_normal_tail(z: Tensor) -> Tensor:
@@ -115,7 +116,7 @@ def exponential_tails(log_x: Tensor) -> Tails:
     """Return the tails of the standard exponential distribution at ``exp(log_x)``."""
     is_small = log_x < -30
     below = pt.log1mexp(-pt.exp(pt.clip(log_x, -30, 6)))
-    return Tails(pt.switch(is_small, log_x, below), -pt.exp(log_x))
+    return Tails(pt.switch(is_small, log_x, below), -pt.exp(pt.minimum(log_x, 300)))
 
 
 def gamma_tails(shape: Tensor, x: Tensor) -> Tails:

@@ -4,6 +4,9 @@ A ``.dist()`` is parsed into a small tree that holds parameters but no random va
 copula can take the parameters as its own inputs and put the tree together again later.
 """
 
+# The methods are documented once, on Univariate.
+# ruff: noqa: D102
+
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,9 +19,10 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.type_other import NoneConst
 
 from .families import QUANTILE, SCORE, TAILS, Bounds, lookup, support
-from .tails import LOG_ZERO, SQRT_2, TINY, Tails, Tensor, log_subtract
+from .tails import LOG_ZERO, SQRT_2, TINY, Tails, Tensor, log_subtract, normal_tails
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,14 +75,16 @@ class Univariate(ABC):
         """Invert `score`, without a gradient. Scores beyond 8 need ``extreme=True``."""
         # Bisect on a log scale, which reaches values of any size to 13 digits.
         reach, steps = (1400.0, 54) if self.has_density else (36.0, 50)
+        target = normal_tails(z)
 
         def position(t: Tensor) -> Tensor:
             return pt.sign(t) * pt.exp(pt.abs(t) - 700) if self.has_density else pt.sinh(t)
 
         def halve(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
             middle = (low + high) / 2
-            score = self.score(position(middle))
-            is_past = pt.switch(pt.isnan(score), middle > 0, score >= z)
+            tails = self.tails(position(middle))
+            excess = pt.switch(z < 0, tails.below - target.below, target.above - tails.above)
+            is_past = pt.switch(pt.isnan(excess), middle > 0, excess >= 0)
             bracket = pt.switch(is_past, low, middle), pt.switch(is_past, middle, high)
             return low.type.filter_variable(bracket[0]), high.type.filter_variable(bracket[1])
 
@@ -111,9 +117,10 @@ class Family(Univariate):
             return self.op.rv_op(*self.params)
         if isinstance(self.op, RandomVariable):
             return self.op.make_node(_new_rng(), None, *self.params).default_output()
-        # A symbolic CustomDist: its size is among the parameters, and its generators come last.
-        rngs = [_new_rng() for _ in self.op.input_types[len(self.params) :]]
-        return self.op(*self.params, *rngs)
+        # A symbolic CustomDist: its size, if it has one, is the first parameter.
+        inputs = [NoneConst] if self.op.input_types[0] == NoneConst.type else []
+        inputs += self.params
+        return self.op(*inputs, *(_new_rng() for _ in self.op.input_types[len(inputs) :]))
 
     def bounds(self) -> Bounds:
         return support(self.rv, self.params)
@@ -218,7 +225,7 @@ def parse(op: Any, rv: Tensor) -> Univariate:
         raise ValueError(f"{name} cannot be a marginal of a copula: it is improper.")
     params = tuple(map(precise, op.dist_params(rv.owner)))
     if not (isinstance(op, RandomVariable) or hasattr(op, "rv_op")):
-        params = tuple(rv.owner.inputs[: 1 + len(params)])
+        params = tuple(x for x in rv.owner.inputs[: 1 + len(params)] if x.type != NoneConst.type)
     family = Family(params, op=op, is_integer=not rv.dtype.startswith("float"))
     try:
         if not lookup(TAILS, op):

@@ -1,0 +1,218 @@
+"""The closed forms' fitted marginal, point masses beside a spline cdf with tails, in PyTensor."""
+
+# The methods are documented once, on Univariate.
+# ruff: noqa: D102
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from scipy.special import ndtri
+
+from ..closed_form.curve import Curve
+from ..closed_form.marginal import Marginal
+from ..closed_form.tails import LOGNORMAL_SIGMA, POWER
+from .families import Bounds
+from .tails import (
+    LOG_2,
+    LOG_2PI,
+    LOG_ZERO,
+    Tails,
+    Tensor,
+    log_add,
+    log_normal_tail,
+    log_subtract,
+    ndtri_exp,
+    normal_tails,
+    safe_log,
+)
+from .univariate import Univariate
+
+
+class TailModel(NamedTuple):
+    """The log mass beyond a stretch r, the log density in r, and r at a given log mass."""
+
+    log_beyond: Callable[[Tensor, float], Tensor]
+    log_density: Callable[[Tensor, float], Tensor]
+    stretch: Callable[[Tensor, float], Tensor]
+
+
+def _log_bell(z: Tensor) -> Tensor:
+    return -(z**2 + LOG_2PI) / 2
+
+
+def _lognormal_depth(r: Tensor, mass: float) -> Tensor:
+    return pt.log(r) / LOGNORMAL_SIGMA - ndtri(2 * mass)
+
+
+TAIL_MODELS = {
+    "gaussian": TailModel(
+        lambda r, mass: log_normal_tail(-r * ndtri(mass)),
+        lambda r, mass: _log_bell(r * ndtri(mass)) + np.log(-ndtri(mass)),
+        lambda log_beyond, mass: ndtri_exp(log_beyond) / ndtri(mass),
+    ),
+    "exponential": TailModel(
+        lambda r, mass: r * np.log(2 * mass) - LOG_2,
+        lambda r, mass: r * np.log(2 * mass) + np.log(-np.log(2 * mass) / 2),
+        lambda log_beyond, mass: (log_beyond + LOG_2) / np.log(2 * mass),
+    ),
+    "lognormal": TailModel(
+        lambda r, mass: log_normal_tail(_lognormal_depth(r, mass)) - LOG_2,
+        lambda r, mass: _log_bell(_lognormal_depth(r, mass)) - pt.log(2 * LOGNORMAL_SIGMA * r),
+        lambda log_beyond, mass: pt.exp(
+            LOGNORMAL_SIGMA * (ndtri(2 * mass) - ndtri_exp(log_beyond + LOG_2))
+        ),
+    ),
+    "power": TailModel(
+        lambda r, mass: np.log(mass) - POWER * pt.log(r),
+        lambda r, mass: np.log(POWER * mass) - (POWER + 1) * pt.log(r),
+        lambda log_beyond, mass: pt.exp((np.log(mass) - log_beyond) / POWER),
+    ),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Tabulated(Univariate):
+    """A distribution without parameters, whose tables were fitted to data."""
+
+    marginal: Marginal = field(kw_only=True)
+
+    @property
+    def has_density(self) -> bool:
+        return self.marginal.curve is not None
+
+    @property
+    def has_atoms(self) -> bool:
+        return len(self.marginal.atoms) > 0
+
+    def bounds(self) -> Bounds:
+        curve = self.marginal.curve
+        if curve is None or self.has_atoms:
+            return None, None
+        lower, upper = (edge if mass == 0 else None for edge, mass, _ in _edges(curve))
+        return lower, upper
+
+    def logp(self, x: Tensor) -> Tensor:
+        curve, masses = self.marginal.curve, self.marginal.masses
+        logp = -np.inf if curve is None else _evaluate(curve, x)[0] + np.log1p(-masses.sum())
+        if not self.has_atoms:
+            return logp
+        log_mass = _look_up(np.log(np.r_[1, masses]), _count(self.marginal.atoms, x))
+        return pt.switch(pt.eq(self.last_atom(x), x), log_mass, logp)
+
+    def tails(self, x: Tensor) -> Tails:
+        curve, masses = self.marginal.curve, self.marginal.masses
+        if curve is not None and not self.has_atoms:
+            return _evaluate(curve, x)[1]
+        atoms = self._atom_tails(_count(self.marginal.atoms, x))
+        if curve is None:
+            return atoms
+        sides = zip(atoms, _evaluate(curve, x)[1], strict=True)
+        return Tails(*(log_add(a, b + np.log1p(-masses.sum())) for a, b in sides))
+
+    def last_atom(self, x: Tensor) -> Tensor:
+        if not self.has_atoms:
+            return pt.full_like(x, -np.inf)
+        return _look_up(np.r_[-np.inf, self.marginal.atoms], _count(self.marginal.atoms, x))
+
+    def quantile(self, z: Tensor, extreme: bool = False) -> Tensor:
+        return self.invert(normal_tails(z))
+
+    def invert(self, tails: Tails) -> Tensor:
+        """Return the smallest value whose cdf reaches a probability."""
+        curve, atoms, masses = self.marginal.curve, self.marginal.atoms, self.marginal.masses
+        if curve is not None and not self.has_atoms:
+            return _invert(curve, tails)
+        starts, u = self.marginal.cdf(atoms) - masses, pt.exp(tails.below)
+        count = _count(np.nextafter(starts, 2), u)
+        atom = _look_up(np.r_[atoms[0], atoms], count)
+        if curve is None:
+            return atom
+        sides = zip(tails, self._atom_tails(count), strict=True)
+        rest = Tails(*(log_subtract(a, b) - np.log1p(-masses.sum()) for a, b in sides))
+        # An atom at the top must also take the probabilities that round to 1.
+        is_atom = (u <= _look_up(np.r_[-1, starts + masses], count)) & (
+            (tails.above > -30) | (rest.above <= LOG_ZERO / 2)
+        )
+        return pt.switch(is_atom, atom, _invert(curve, rest))
+
+    def _atom_tails(self, count: Tensor) -> Tails:
+        """Return the log mass of the first ``count`` atoms, and of the others."""
+        masses = self.marginal.masses
+        sums = np.r_[0, masses.cumsum()], np.r_[masses[::-1].cumsum()[::-1], 0]
+        with np.errstate(divide="ignore"):
+            return Tails(*(_look_up(np.log(each).clip(min=LOG_ZERO), count) for each in sums))
+
+
+def _count(table: np.ndarray, x: Tensor) -> Tensor:
+    """Count the entries of a sorted table that are at most x."""
+    if len(table) < 8:
+        return (x[..., None] >= table).sum(-1)
+    flat = pytensor.gradient.disconnected_grad(x).ravel()
+    found = pt.searchsorted(pt.as_tensor(table), flat, side="right").reshape(x.shape, ndim=x.ndim)
+    return pt.specify_shape(found, x.type.shape) if x.ndim else found
+
+
+def _look_up(table: np.ndarray, index: Tensor) -> Tensor:
+    return pt.as_tensor(np.ascontiguousarray(table, dtype=float))[index]
+
+
+def _edges(curve: Curve) -> list[tuple[float, float, float]]:
+    """Return each side's last knot, the mass beyond it and its tail's scale."""
+    return [
+        (curve.knots[0, -side], abs(side - curve.cdf[0, -side]), curve.tail_scale[0, side])
+        for side in (0, 1)
+    ]
+
+
+def _segment(curve: Curve, table: np.ndarray, value: Tensor) -> list[Tensor]:
+    """Return the start, width, masses outside, secant and end slopes of each value's segment."""
+    [knots], [cdf], [pdf] = curve.knots, curve.cdf, curve.pdf
+    width = np.diff(knots)
+    columns = [knots[:-1], width, cdf[:-1], 1 - cdf[1:], np.diff(cdf) / width, pdf[:-1], pdf[1:]]
+    rows = _look_up(np.column_stack(columns), _count(table[0, 1:-1], value))
+    return [rows[..., i] for i in range(len(columns))]
+
+
+def _evaluate(curve: Curve, x: Tensor) -> tuple[Tensor, Tails]:
+    """Return the log density and the tails."""
+    start, width, before, after, secant, d0, d1 = _segment(curve, curve.knots, x)
+    t = pt.clip((x - start) / width, 0, 1)
+    both = t * (1 - t)
+    weight = secant / (secant + (d0 + d1 - 2 * secant) * both)
+    logp = pt.log(weight**2 * (d1 * t**2 + 2 * secant * both + d0 * (1 - t) ** 2))
+    tails = [
+        safe_log(before + width * weight * (secant * t**2 + d0 * both)),
+        safe_log(after + width * weight * (secant * (1 - t) ** 2 + d1 * both)),
+    ]
+    for side, (edge, mass, scale) in enumerate(_edges(curve)):
+        distance = x - edge if side else edge - x
+        if mass == 0:
+            logp = pt.switch(distance > 0, -np.inf, logp)
+            continue
+        model, r = TAIL_MODELS[curve.tails[side]], 1 + pt.maximum(distance, 0) / scale
+        logp = pt.switch(distance > 0, model.log_density(r, mass) - np.log(scale), logp)
+        beyond = model.log_beyond(r, mass)
+        tails[side] = pt.switch(distance > 0, beyond, tails[side])
+        tails[1 - side] = pt.switch(distance > 0, pt.log1p(-pt.exp(beyond)), tails[1 - side])
+    return logp, Tails(*tails)
+
+
+def _invert(curve: Curve, tails: Tails) -> Tensor:
+    below = pt.exp(tails.below)
+    start, width, before, _, secant, d0, d1 = _segment(curve, curve.cdf, below)
+    share = pt.clip((below - before) / (secant * width), 0, 1)
+    b = d0 - share * (d0 + d1 - 2 * secant)
+    root = pt.sqrt(pt.maximum(b**2 + 4 * (secant - b) * secant * share, 0))
+    # Of the two forms of the quadratic's root, take the one that does not cancel.
+    top = pt.switch(b > 0, 2 * secant * share, root - b)
+    x = start + width * pt.clip(top / pt.switch(b > 0, b + root, 2 * (secant - b)), 0, 1)
+    for side, (edge, mass, scale) in enumerate(_edges(curve)):
+        if mass > 0:
+            log_beyond = pt.minimum(tails[side], np.log(mass))
+            r = TAIL_MODELS[curve.tails[side]].stretch(log_beyond, mass)
+            x = pt.switch(tails[side] < np.log(mass), edge + (2 * side - 1) * scale * (r - 1), x)
+    return x

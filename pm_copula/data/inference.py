@@ -114,6 +114,7 @@ def _dtype_name(values: pd.Series) -> str:
 def _level_counts(name: Hashable, values: pd.Series) -> pd.Series:
     try:
         counts = values.value_counts(sort=False)
+        hash(tuple(counts.index))  # pandas counts containers, and fails on them only later
     except TypeError:
         raise TypeError(
             f"Column {name!r} holds lists or other containers. Each cell of the argument must be "

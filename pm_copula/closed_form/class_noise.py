@@ -1,6 +1,5 @@
 """A covariance for each class, with its shrinkage, tails and temperature chosen on held-out rows."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -13,8 +12,6 @@ from pm_copula.closed_form.gaussian import Gaussian
 from pm_copula.closed_form.moments import Moments
 from pm_copula.closed_form.predictive import student_log_density
 from pm_copula.closed_form.typicality import Reference
-
-DP = float(os.environ.get("DP", 0.5))
 
 
 @dataclass(frozen=True)
@@ -42,21 +39,22 @@ class ClassNoise:
         cls,
         moments: Sequence[Moments],
         folds: Sequence[HeldOut],
-        variances: Array,
+        variance: float,
         tick: Callable[[], None],
-    ) -> tuple["ClassNoise", float]:
-        """Choose by held-out log loss; return also the best power of the likelihood."""
+    ) -> tuple["ClassNoise", float, float]:
+        """Choose by held-out log loss; return also the best power of the likelihood, and the loss.
+
+        All features shrink towards one ``variance``: their own would give rare levels huge weights.
+        """
         rows = np.array([part.count for part in moments])
         labels = np.concatenate([fold.labels for fold in folds])
         every = np.arange(len(labels))
         size = np.concatenate([(~np.isnan(fold.values)).sum(axis=1) for fold in folds])
-        # Rare levels and sparse features have tiny variances, which must not become huge weights.
-        diagonal = variances**DP * np.mean(variances ** (1 - DP))
         estimates = [_estimates(fold.rest) for fold in folds]
 
         def shrunk(own: Array, common: Array, df: Array, *choice: float) -> Iterator[Array]:
             for matrix, share in zip(own, divide(df, df.mean()), strict=True):
-                yield tuning.shrunk(matrix, common, diagonal, share, *choice)
+                yield tuning.shrunk(matrix, common, variance, share, *choice)
 
         @cache
         def distances(*choice: float) -> tuple[Array, Array, Array]:
@@ -78,12 +76,12 @@ class ClassNoise:
 
         grids = tuning.POOLING, tuning.RIDGES
         choice = tuning.climb(lambda *c: calibrated(*c)[0], grids, (0.3, 0.12), (0.85, 0.01))
-        _, df, power = calibrated(*choice)
+        loss, df, power = calibrated(*choice)
         squared, c, _ = (part[every, labels] for part in distances(*choice))
-        share = size / len(variances)
+        share = size / len(moments[0].mean)
         reference = Reference.of(squared / c, share, squared / c, labels, len(rows))
         covariance = np.stack(list(shrunk(*_estimates(moments), *choice)))
-        return cls(covariance, df, *choice, reference), power
+        return cls(covariance, df, *choice, reference), power, loss
 
 
 def _estimates(moments: Sequence[Moments]) -> tuple[Array, Array, Array]:

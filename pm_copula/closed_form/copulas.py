@@ -1,6 +1,5 @@
 """One Gaussian copula for each class."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,7 +14,6 @@ from pm_copula.closed_form.predictive import student_log_density
 from pm_copula.closed_form.rectangle import draw_scores, joint_log_density
 from pm_copula.closed_form.tails import normal_logpdf
 
-POW = float(os.environ.get("POW", 0.5))
 
 # Up to this many columns with atoms, a density integrates over their intervals.
 MAX_INTERVAL_COLUMNS = 32
@@ -32,9 +30,7 @@ class Scored:
     @classmethod
     def of(cls, marginals: Marginals, cells: Cells, k: int) -> "Scored":
         """Evaluate class ``k``."""
-        log_density, scores = marginals.evaluate(cells, k)
-        scores *= np.maximum(marginals.score_variance[k], 1e-3) ** (-POW / 2)
-        return cls(log_density, scores, cells.missing)
+        return cls(*marginals.evaluate(cells, k), cells.missing)
 
     def select(self, columns: Mask) -> "Scored":
         """Drop the other columns, which integrates them out."""

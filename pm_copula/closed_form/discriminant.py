@@ -17,8 +17,6 @@ from pm_copula.closed_form.partitions import Reduce
 from pm_copula.closed_form.typicality import Reference
 
 Smoothing = str | tuple[str, str]
-# Each further smoothing costs a pass over the table, and matters less the more rows there are.
-MAX_SEARCHED_CELLS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -173,8 +171,7 @@ def fit_discriminant(
     if not classify:
         return Discriminant(*rows, density, None, 1.0, reference, choices)
 
-    width = sample.shape[1]
-    small = max(search.layout.rows, classes * width) * width <= MAX_SEARCHED_CELLS
+    small = tuning.can_search(search.layout.rows, classes, sample.shape[1])
     if small and smoothing == "local" and not search.layout.discrete.all():
         smoothings: Sequence[Smoothing] = SMOOTHINGS
         starts = [("scott", 0.3, 0.12), ("normal", 0.3, 0.01)]

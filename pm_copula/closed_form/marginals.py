@@ -197,11 +197,12 @@ def _curves(layout: Layout, histogram: Histogram, smoothing: str | tuple[str, st
     def all_classes(per_row: Array) -> Array:
         return each_class(per_row.reshape(classes, -1).sum(axis=0))
 
-    # A class borrows one row's worth of the common variance, so that even one value has a spread.
+    # A class borrows a little of the common variance, so that even one value has a spread.
     within = divide(all_classes(scatter), all_classes(count - 1))
     overall = each_class(layout.scale[smooth]) ** 2
     within = np.where(within > 1e-20 * overall, within, 0.01 * overall)
-    scale, bounds = np.sqrt((scatter + within) / count), each_class(layout.bounds[smooth])
+    scale = np.sqrt((scatter + within / count) / (count - 1 + 1 / count))
+    bounds = each_class(layout.bounds[smooth])
 
     if isinstance(smoothing, tuple):
         return empirical_curve(points, scale, bounds, smoothing)
@@ -211,7 +212,9 @@ def _curves(layout: Layout, histogram: Histogram, smoothing: str | tuple[str, st
         return kernel_curve(points, local_bandwidth(points, scale), scale, walls, bounds)
     if smoothing in ("normal", "pooled"):
         scale = np.sqrt(within) if smoothing == "pooled" else scale
-        return kernel_curve(Points(mean, count, 0 * count), scale, scale, bounds, bounds, knots=17)
+        return kernel_curve(
+            Points(mean, count, 0 * count), scale, scale, bounds, bounds, knots=33, t_rows=0.01
+        )
     # Drawing the points in as the kernels widen keeps the variance.
     share = count**-0.2 if smoothing == "scott" else count**-0.07
     keep = np.sqrt(1 - share**2)

@@ -78,9 +78,15 @@ def local_bandwidth(points: Points, scale: Array) -> Array:
 
 
 def kernel_curve(
-    points: Points, width: Array, scale: Array, walls: Array, bounds: Array, knots: int = 49
+    points: Points,
+    width: Array,
+    scale: Array,
+    walls: Array,
+    bounds: Array,
+    knots: int = 49,
+    t_rows: float = 1.0,
 ) -> Curve:
-    """Mix Gaussian kernels with one observation's worth of a Student t with 3 degrees of freedom.
+    """Mix Gaussian kernels with ``t_rows`` observations' worth of a Student t with 3 degrees of freedom.
 
     Kernels are reflected at ``walls``. The t passes the walls and is cut at ``bounds``.
     """
@@ -96,20 +102,23 @@ def kernel_curve(
     grid[:, [0, -1]] = np.where(bounded, bounds - mean, grid[:, [0, -1]])
 
     cdf, pdf = _kernel_sums(grid, x, weight, width, walls)
-    cdf -= cdf[:, :1]
-    cdf, pdf = count * cdf / cdf[:, -1:], count * pdf / cdf[:, -1:]
+    free = np.hstack([start, stop]) != walls
+    beyond = (
+        (weight * ndtr(np.stack([start - x, x - stop]) / width)).sum(axis=2).T * free * ~bounded
+    )
+    inside = (count - beyond.sum(axis=1, keepdims=True)) / (cdf[:, -1:] - cdf[:, :1])
 
     t = grid / (np.sqrt(3) * scale)
     t_cdf = 0.5 + (t / (1 + t**2) + np.arctan(t)) / np.pi
-    t_pdf = 2 / (np.pi * np.sqrt(3) * scale * (1 + t**2) ** 2)
-    tail_mass = np.where(bounded, 0, abs(t_cdf[:, [0, -1]] - [0, 1]).clip(min=LEAST_MASS))
+    t_pdf = t_rows * 2 / (np.pi * np.sqrt(3) * scale * (1 + t**2) ** 2)
+    tail_mass = beyond + t_rows * abs(t_cdf[:, [0, -1]] - [0, 1])
+    tail_mass = np.where(bounded, 0, tail_mass.clip(min=LEAST_MASS * count))
 
-    steps = np.diff(cdf + t_cdf, axis=1).clip(min=LEAST_MASS * count)
+    steps = np.diff(inside * cdf + t_rows * t_cdf, axis=1).clip(min=LEAST_MASS * count)
     rising = np.cumsum(np.hstack([tail_mass[:, :1], steps]), axis=1)
-    total = rising[:, -1:] + tail_mass[:, 1:]
-    pdf += t_pdf
+    total, pdf = rising[:, -1:] + tail_mass[:, 1:], inside * pdf + t_pdf
     # The density is continuous into the tails, except at a wall.
-    edge_pdf = np.where(np.hstack([start, stop]) == walls, t_pdf[:, [0, -1]], pdf[:, [0, -1]])
+    edge_pdf = np.where(free, pdf[:, [0, -1]], t_pdf[:, [0, -1]])
     tail_scale = np.where(bounded, scale, POWER * tail_mass / edge_pdf)
     absolute = grid + mean
     absolute[:, [0, -1]] = np.where(bounded, bounds, absolute[:, [0, -1]])

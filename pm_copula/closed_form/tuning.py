@@ -21,6 +21,11 @@ def tuning_rows(classes: int, features: int) -> int:
     return TUNING_ROWS if classes * features**2 < 1e6 else TUNING_ROWS // 2
 
 
+def can_search(rows: float, classes: int, features: int) -> bool:
+    """Tell whether to try several smoothings: each costs a pass, and matters less for many rows."""
+    return max(rows, classes * features) * features <= 2_000_000
+
+
 def folds_of(ranks: Index, rows: int, classes: int, features: int) -> list[Index]:
     """Split held-out rows so that each fold is at most a tenth of all ``rows``.
 
@@ -94,6 +99,7 @@ def best_tails(by_df: dict[float, Array], rows: Array, labels: Index) -> tuple[f
 def calibrate(log_likelihood: Array, log_prior: Array, at_truth: Array) -> tuple[float, float]:
     """Find the power β of the likelihood that minimises the summed log loss plus ``β - 1 - ln β``.
 
+    β is at most 1: a few rows without an error are no reason to be surer than Bayes' rule.
     Candidates are on the last axis. Returns β and the loss, less a term that is constant.
     """
     gap = log_likelihood - at_truth[:, None]
@@ -109,11 +115,11 @@ def calibrate(log_likelihood: Array, log_prior: Array, at_truth: Array) -> tuple
         return loss, mean.sum() + 1 - 1 / beta, variance.sum() + 1 / beta**2
 
     # The loss is convex: take Newton's steps, and bisect where one leaves the bracket.
-    low, high, beta = 1e-8, 1e3, 0.5
+    low, high, beta = 1e-8, 1.0, 1.0
     for _ in range(100):
         loss, slope, curvature = loss_and_slopes(beta)
         low, high = (beta, high) if slope < 0 else (low, beta)
-        if abs(slope / curvature) < 1e-10 * beta:
+        if abs(slope / curvature) < 1e-10 * beta or high - low < 1e-9:
             break
         newton = beta - slope / curvature
         beta = newton if low < newton < high else np.sqrt(low * high)

@@ -1,5 +1,6 @@
 """One normal-score transform for each feature, shared by all labels."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from pm_copula.closed_form.layout import Counts, Layout
 
 KNOTS = 8
 HEAVY_SHARE = 0.1
+STRAIGHT_REACH = 4.0
 
 
 @dataclass(frozen=True)
@@ -27,16 +29,23 @@ class Warp:
     @classmethod
     def fit(cls, layout: Layout, counts: Counts) -> "Warp":
         """Place knots evenly in the pooled mid-rank score, and on values that hold many rows."""
-        histogram = counts.histogram
-        location = histogram.edges + divide(histogram.total[0], histogram.count[0])
-        values = np.hstack([layout.atoms, location])
-        weights = np.hstack([counts.on_atom[0], histogram.count[0]])
-        columns = [_knots(x[w > 0], w[w > 0]) for x, w in zip(values, weights, strict=True)]
+        columns = [_knots(*column) for column in _distributions(layout, counts)]
         size = np.array([len(knots) for knots, _ in columns])
         tables = np.full((2, len(size), size.max()), np.inf)
         for j, column in enumerate(columns):
             tables[:, j, : size[j]] = column
         return cls(tables[0], tables[1], size)
+
+    @classmethod
+    def straight(cls, layout: Layout, counts: Counts) -> "Warp":
+        """Only standardise, out to ``STRAIGHT_REACH`` standard deviations."""
+        knots = []
+        for values, share in _distributions(layout, counts):
+            mean = values[0] + share @ (values - values[0])
+            sd = np.sqrt(share @ (values - mean) ** 2) or max(1, abs(mean))
+            knots.append(mean + sd * STRAIGHT_REACH * np.array([-1, 1]))
+        scores = np.tile([-STRAIGHT_REACH, STRAIGHT_REACH], (len(knots), 1))
+        return cls(np.array(knots), scores, np.full(len(knots), 2))
 
     def select(self, columns: Index) -> "Warp":
         """Return the transforms of some columns."""
@@ -89,9 +98,17 @@ def _interpolated(x: Array, known_x: Array, known_y: Array, size: Index) -> Arra
     return result
 
 
-def _knots(values: Array, weights: Array) -> tuple[Array, Array]:
-    values, position = np.unique(values, return_inverse=True)
-    share = np.bincount(position, weights) / weights.sum()
+def _distributions(layout: Layout, counts: Counts) -> Iterator[tuple[Array, Array]]:
+    """Go through the columns' atoms and bins, in order, with their shares of the rows."""
+    histogram = counts.histogram
+    location = histogram.edges + divide(histogram.total[0], histogram.count[0])
+    weights = np.hstack([counts.on_atom[0], histogram.count[0]])
+    for x, weight in zip(np.hstack([layout.atoms, location]), weights, strict=True):
+        values, position = np.unique(x[weight > 0], return_inverse=True)
+        yield values, np.bincount(position, weight[weight > 0]) / weight.sum()
+
+
+def _knots(values: Array, share: Array) -> tuple[Array, Array]:
     if len(values) == 1:
         return values + np.array([0, max(1, abs(values[0]))]), np.array([0.0, 1.0])
     score = ndtri(np.cumsum(share) - share / 2)

@@ -13,7 +13,7 @@ from pm_copula.closed_form.arrays import Array, log
 from pm_copula.closed_form.basis import Basis
 from pm_copula.closed_form.class_noise import ClassNoise, HeldOut
 from pm_copula.closed_form.incomplete import with_unseen
-from pm_copula.closed_form.layout import Layout
+from pm_copula.closed_form.layout import Counts, Layout
 from pm_copula.closed_form.moments import Moments
 from pm_copula.closed_form.tally import Tally
 from pm_copula.closed_form.warp import Warp
@@ -31,6 +31,7 @@ from pm_copula.models.prediction import Query
 
 TARGET_SCORES = np.linspace(-2.5, 2.5, 9)
 TEMPERATURE_ROWS = 1_000
+LEAST_VARIANCE = 1e-6
 
 
 class OnScores(Model):
@@ -83,30 +84,14 @@ class CopulaClassifier(OnScores, Classifier):
             "covariances",
             "Use fewer features or classes, or MBIClassifier.",
         )
-        design = _warped(design, source)
-        fit = LinearFit(design, count_labels(source), estimate(design, source, "auto"))
-        moments = source.reduce(partial(_class_moments, fit))
-        # Folds can be subtracted only from rows that are independent.
-        whole = (
-            moments
-            if source.at_hand.rows.covariance.independent
-            else source.reduce(lambda rows: _class_moments(fit, _independent(rows)))
-        )
-        folds = [
-            HeldOut(
-                _without_covariates(fit, rows, fit.values(rows)),
-                rows.covariance.variances,
-                rows.classes,
-                [
-                    total - part
-                    for total, part in zip(whole, _class_moments(fit, rows), strict=True)
-                ],
-            )
-            for rows in _folds(source, tuning.tuning_rows(classes, width), fit)
-        ]
-        variances = least_squares(design, fit.estimate.moments, fit.estimate.kept).variances
-        noise, best_power = ClassNoise.fit(moments, folds, variances, source.tick)
-        return replace(fit, noise=noise, power=power or best_power)
+        labels, (layout, counts) = count_labels(source), _summarised(design, source)
+        warps = [Warp.fit(layout, counts)]
+        # Ranks bend the features a little even where they are normal, which can cost more than it gains.
+        if tuning.can_search(counts.rows.sum(), classes, width):
+            warps.append(Warp.straight(layout, counts))
+        options = [_with_class_noise(replace(design, warp=warp), labels, source) for warp in warps]
+        _, fit = min(options, key=lambda option: round(option[0], 3))
+        return replace(fit, power=power or fit.power)
 
 
 class CopulaRegressor(OnScores):
@@ -140,19 +125,39 @@ class CopulaRegressor(OnScores):
         # A cubic needs rows to spare, and as many different targets as it has coefficients.
         degree = int(np.clip(min(tally.weight.sum() // 10, (tally.weight > 1e-6).sum() // 2), 1, 3))
         basis = Basis.spline(knots, TARGET_SCORES[:, None] ** np.arange(1, degree + 1))
-        design = _warped(Design(source.schema, basis, every_level=True), source)
+        design = Design(source.schema, basis, every_level=True)
+        design = replace(design, warp=Warp.fit(*_summarised(design, source)))
         fit = LinearFit(design, tally, estimate(design, source, "auto"))
         return replace(fit, power=power or _target_power(fit, source))
 
 
-def _warped(design: Design, source: Source) -> Design:
+def _summarised(design: Design, source: Source) -> tuple[Layout, Counts]:
+    """Count the features' values, over all labels together."""
     coding, at_hand = design.feature_coding, source.at_hand
     sample = coding.expand(at_hand.rows.take(at_hand.sample(tuning.TUNING_ROWS)[0]).features)
     layout, edges = Layout.of(sample, np.zeros(len(sample), int), coding.declared)
-    counts = source.reduce(
-        lambda rows: layout.count(edges, 1, coding.expand(rows.features), np.zeros(len(rows), int))
-    )
-    return replace(design, warp=Warp.fit(layout, counts))
+
+    def count(rows: Rows) -> Counts:
+        return layout.count(edges, 1, coding.expand(rows.features), np.zeros(len(rows), int))
+
+    return layout, source.reduce(count)
+
+
+def _with_class_noise(design: Design, labels: Any, source: Source) -> tuple[float, LinearFit]:
+    """Fit the means and then each class's noise; return the held-out log loss and the fit."""
+    fit = LinearFit(design, labels, estimate(design, source, "auto"))
+    whole = moments = source.reduce(partial(_class_moments, fit))
+    # Folds can be subtracted only from rows that are independent.
+    if not source.at_hand.rows.covariance.independent:
+        whole = source.reduce(lambda rows: _class_moments(fit, _independent(rows)))
+    folds = []
+    for rows in _folds(source, tuning.tuning_rows(len(labels), len(fit.estimate.kept)), fit):
+        rest = [total - part for total, part in zip(whole, _class_moments(fit, rows), strict=True)]
+        values = _without_covariates(fit, rows, fit.values(rows))
+        folds.append(HeldOut(values, rows.covariance.variances, rows.classes, rest))
+    variance = least_squares(design, fit.estimate.moments, fit.estimate.kept).variances.mean()
+    noise, power, loss = ClassNoise.fit(moments, folds, max(variance, LEAST_VARIANCE), source.tick)
+    return loss, replace(fit, noise=noise, power=power)
 
 
 def _independent(rows: Rows) -> Rows:

@@ -18,5 +18,15 @@ from .models.mbi import MBIRegressor as MBIRegressor
 from .models.mbi import model_probabilities as model_probabilities
 from .models.metrics import score as score
 from .models.yada import YADA as YADA
+from .plots.calibration import plot_calibration as plot_calibration
+from .plots.confidence import plot_confidence as plot_confidence
+from .plots.confusion import plot_confusion as plot_confusion
+from .plots.decision_regions import plot_decision_regions as plot_decision_regions
+from .plots.explanation import plot_explanation as plot_explanation
+from .plots.marginals import plot_marginals as plot_marginals
+from .plots.probabilities import plot_probabilities as plot_probabilities
+from .plots.separation import plot_separation as plot_separation
+from .plots.synthetic import plot_synthetic as plot_synthetic
+from .plots.target_density import plot_target_density as plot_target_density
 
 __version__: str

@@ -1,0 +1,132 @@
+"""Each feature's fitted distribution against its data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from pm_copula.closed_form.arrays import Array
+from pm_copula.data.column import Column
+from pm_copula.data.limits import check_size
+from pm_copula.data.results import to_frame
+from pm_copula.plots import reading, style
+from pm_copula.plots.columns import bin_edges, codes_of, dress, is_dull, placed, shares
+
+DEFAULT_PANELS = 12
+MAX_PANELS = 36
+MAX_OVERLAID = 4
+MAX_GROUPED = 10
+DRAWN_CELLS = 3_000_000
+
+
+def plot_marginals(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    features: Sequence[Any] | None = None,
+    label: Any = None,
+    random_seed: Any = 0,
+) -> Figure:
+    """Compare each feature's share of rows by bin or level with the share that the model gives.
+
+    The model's shares come from a large ``sample``. A value that holds a point mass is left out
+    of its bin and drawn as a stem. Up to four classes are overlaid, and more are pooled.
+
+    Parameters
+    ----------
+    model : model
+        Any fitted model.
+    X, y : table and labels
+        The data. ``y`` defaults to the label's column; without labels the classes are pooled.
+    features : column names, optional
+        Up to 36 features; by default the first 12, preferring those that vary.
+    label : optional
+        Show this class alone.
+    random_seed : int or Generator, default 0
+        The seed of the sample.
+
+    Returns
+    -------
+    Figure
+
+    Examples
+    --------
+    >>> import pm_copula as pmc
+    >>> from sklearn.datasets import load_iris
+    >>> iris = load_iris(as_frame=True).frame
+    >>> fig = pmc.plot_marginals(pmc.YADA().fit(iris, "target"), iris)
+    """
+    schema, rng = reading.schema_of(model), np.random.default_rng(random_seed)
+    columns = {column.name: column for column in schema.features}
+    default = sorted(columns, key=lambda name: is_dull(columns[name]))[:DEFAULT_PANELS]
+    names = reading.chosen_names(features, list(columns), default)
+    check_size(len(names), MAX_PANELS, "panels", "Choose fewer features=.")
+
+    table = reading.table_of(schema, X, y)
+    by_class = bool(schema.classes) and schema.columns[-1].name in table
+    if label is not None and not (by_class and label in schema.classes):
+        raise ValueError(
+            f"label={label!r} must be one of the model's classes, {list(schema.classes)}, and the "
+            "rows need their labels, as a column or as y."
+        )
+    groups: dict[Any, Any] = {None: table}
+    if by_class and (label is not None or len(schema.classes) <= MAX_OVERLAID):
+        codes = codes_of(schema.columns[-1], table)
+        groups = {c: table[codes == k] for k, c in enumerate(schema.classes) if label in (None, c)}
+    size = min(20_000, DRAWN_CELLS // len(columns) // len(groups))
+    drawn = [to_frame(model.sample(size, label=each, random_seed=rng)) for each in groups]
+
+    down = -(-len(names) // 4)
+    across = -(-len(names) // down)
+    fig = plt.figure(figsize=(max(3 * across, 5.5), 2.4 * down + 0.5), layout="constrained")
+    stems = False
+    for j, column in enumerate(columns[name] for name in names):
+        ax = fig.add_subplot(down, across, j + 1)
+        real, fitted = ([codes_of(column, t) for t in ts] for ts in (groups.values(), drawn))
+        stems |= _compare(ax, column, real, fitted)
+        dress(ax.xaxis, column, small=True)
+        ax.set_ylabel("share of rows")
+    entries: list[tuple[Any, Any]] = [
+        (Patch(color=style.INK, alpha=0.3), "data"),
+        (style.key(), "fitted"),
+        *[(style.key(marker="o", linestyle=""), "fitted point mass")] * stems,
+        *[(Patch(color=style.colour(k)), c) for k, c in enumerate(groups) if c is not None],
+    ]
+    style.legend(fig, entries, loc="outside upper center", ncols=min(len(entries), 2 * across + 1))
+    return fig
+
+
+def _compare(ax: Axes, column: Column, real: list[Array], fitted: list[Array]) -> bool:
+    """Draw one feature, and tell whether it has point masses that are drawn apart."""
+    edges = bin_edges(column, *real, *fitted)
+    exact = bool(column.levels) or edges[1] - edges[0] < 1.5 * column.step
+    atoms = np.empty(0) if exact else _point_masses(np.concatenate(real))
+    bounds, spots = placed(column, edges), placed(column, atoms)
+    width = 0.8 * (bounds[1] - bounds[0]) / len(real)
+    for k, (data, drawn) in enumerate(zip(real, fitted, strict=True)):
+        (bars, stems), (steps, dots) = (shares(codes, edges, atoms) for codes in (data, drawn))
+        ink, shift = style.colour(k), (k - (len(real) - 1) / 2) * width
+        if exact and (column.levels or len(bars) <= MAX_GROUPED):
+            centres = (bounds[:-1] + bounds[1:]) / 2 + shift
+            ax.bar(centres, bars, width, color=ink, alpha=0.3)
+            ax.hlines(steps, centres - width / 2, centres + width / 2, color=ink)
+        else:
+            ax.stairs(bars, bounds, fill=True, color=ink, alpha=0.3)
+            ax.stairs(steps, bounds, color=ink, linewidth=1.3)
+        if len(atoms):
+            ax.vlines(spots + 2 * shift, 0, stems, color=ink, alpha=0.5, linewidth=3)
+            ax.plot(spots + 2 * shift, dots, "o", color=ink, markersize=5)
+    return len(atoms) > 0
+
+
+def _point_masses(codes: Array) -> Array:
+    """Find the values that hold many rows, and far more than their neighbours, unlike rounding."""
+    values, counts = np.unique(codes[~np.isnan(codes)], return_counts=True)
+    padded = np.pad(counts, 1)
+    neighbours = np.maximum(padded[:-2], padded[2:])
+    return values[(counts >= max(8, 0.05 * counts.sum())) & (counts > 3 * neighbours)]

@@ -1,0 +1,149 @@
+"""Real rows against synthetic ones."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
+
+from pm_copula.data.column import Column, form_of
+from pm_copula.data.frames import as_frame
+from pm_copula.data.inference import infer_column
+from pm_copula.data.limits import check_size
+from pm_copula.data.results import to_frame
+from pm_copula.models.base import Model
+from pm_copula.plots import reading, style
+from pm_copula.plots.columns import bin_edges, codes_of, dress, is_dull, jittered, placed, shares
+
+DEFAULT_COLUMNS = 4
+MAX_COLUMNS = 8
+MAX_CHECKED = 50
+MAX_INDICATORS = 5
+MAX_ROWS = 5_000
+MAX_POINTS = 500
+LOOKS: dict[str, dict[str, Any]] = {
+    "real": {"color": style.colour(0), "marker": "o"},
+    "synthetic": {"color": style.colour(6), "marker": "x"},
+}
+
+
+def plot_synthetic(
+    synthetic: Any, X: Any, *, features: Sequence[Any] | None = None, random_seed: Any = 0
+) -> Figure:
+    """Draw real and synthetic rows pair by pair, and compare their rank correlations.
+
+    The comparison covers up to 50 columns, those drawn among them, in up to 5,000 rows. Unordered
+    levels enter it as indicators of the five commonest.
+
+    Parameters
+    ----------
+    synthetic : ArviZ object, table or model
+        A result of ``sample``, its table, or a fitted model to draw from.
+    X : table
+        The real rows. Columns are paired by name.
+    features : column names, optional
+        Two to eight columns to draw; by default the first four, preferring numbers that vary.
+    random_seed : int or Generator, default 0
+        The seed of a model's sample, and of the jitter of levels and rounded values.
+
+    Returns
+    -------
+    Figure
+
+    Examples
+    --------
+    >>> import pm_copula as pmc
+    >>> from sklearn.datasets import load_iris
+    >>> iris = load_iris(as_frame=True).frame
+    >>> rows = pmc.YADA().fit(iris, "target").sample(500, random_seed=1)
+    >>> fig = pmc.plot_synthetic(rows, iris, features=["sepal width (cm)", "petal width (cm)"])
+    """
+    rng = np.random.default_rng(random_seed)
+    if isinstance(synthetic, Model):
+        X = reading.table_of(reading.schema_of(synthetic), X)
+        synthetic = synthetic.sample(MAX_ROWS, random_seed=rng)
+    if hasattr(type(synthetic), "groups"):
+        synthetic = to_frame(synthetic)
+    real, fake = (reading.some_rows(as_frame(table), MAX_ROWS) for table in (X, synthetic))
+    shared = [name for name in real if name in fake and real[name].count() and fake[name].count()]
+    if len(shared) < 2:
+        raise ValueError(f"The tables must share two columns with values, and share {shared}.")
+    described = {name: _described(name, real[name], fake[name]) for name in shared}
+    ranked = sorted(shared, key=lambda n: (is_dull(described[n]), bool(described[n].levels)))
+    names = reading.chosen_names(features, shared, ranked[:DEFAULT_COLUMNS])
+    if len(names) < 2:
+        raise ValueError(f"Pairs need two or more features, not {names}.")
+    check_size(len(names), MAX_COLUMNS, "columns to pair", "Choose fewer features=.")
+
+    columns = [described[name] for name in dict.fromkeys([*names, *ranked])][:MAX_CHECKED]
+    tables = [pd.DataFrame([codes_of(c, table) for c in columns]).T for table in (real, fake)]
+    side = 1.2 + 1.5 * max(len(names), 3)
+    fig = plt.figure(figsize=(side + 4, side), layout="constrained")
+    halves = fig.add_gridspec(1, 2, width_ratios=[side, 4])
+    left, right = fig.add_subfigure(halves[0]), fig.add_subfigure(halves[1])
+    _pairs(left, columns[: len(names)], tables, rng)
+    _dependence(right.add_subplot(box_aspect=1), columns, tables)
+    return fig
+
+
+def _described(name: Any, real: pd.Series, fake: pd.Series) -> Column:
+    kind = "categorical" if form_of(real) == "level" else "continuous"
+    return infer_column(name, pd.concat([real, fake], ignore_index=True), kind)
+
+
+def _pairs(
+    fig: SubFigure, columns: list[Column], tables: list[pd.DataFrame], rng: np.random.Generator
+) -> None:
+    grid, count = fig.add_gridspec(len(columns), len(columns)), min(MAX_POINTS, *map(len, tables))
+    edges = [bin_edges(c, *(t[j].to_numpy() for t in tables)) for j, c in enumerate(columns)]
+    # Equally many points of each, so that neither cloud looks wider for being larger.
+    thinned = [reading.some_rows(table, count) for table in tables]
+    spots = [[jittered(c, t[j].to_numpy(), rng) for j, c in enumerate(columns)] for t in thinned]
+    bounds = [placed(column, each) for column, each in zip(columns, edges, strict=True)]
+    for i, j in np.argwhere(np.tri(len(columns))):
+        ax = fig.add_subplot(grid[i, j], xlim=bounds[j][[0, -1]])
+        for table, points, (name, look) in zip(tables, spots, LOOKS.items(), strict=True):
+            if i == j:
+                heights = shares(table[j].to_numpy(), edges[j])[0]
+                filled: dict[str, Any] = {"fill": True, "alpha": 0.4} if name == "real" else {}
+                ax.stairs(heights, bounds[j], color=look["color"], **filled)
+            else:
+                ax.scatter(points[j], points[i], s=9, alpha=0.65, linewidths=0.7, **look)
+        dress(ax.xaxis, columns[j], small=True)
+        if i == j:
+            ax.set(yticks=[], ylabel="share of rows")
+        else:
+            dress(ax.yaxis, columns[i], small=True)
+            ax.set_ylim(*bounds[i][[0, -1]])
+        ax.label_outer()
+    entries = [(style.key(linestyle="", **look), name) for name, look in LOOKS.items()]
+    style.legend(fig, entries, loc="upper right")
+
+
+def _dependence(ax: Axes, columns: list[Column], tables: list[pd.DataFrame]) -> None:
+    both = pd.concat(tables, keys=list(LOOKS))
+    parts: list[pd.Series] = []
+    owners: list[int] = []
+    for j, column in enumerate(columns):
+        each = [both[j]]
+        if len(column.levels) > 2 and "ordered" not in column.dtype:
+            commonest = both[j].value_counts().index[:MAX_INDICATORS]
+            each = [both[j].eq(code).astype(float).where(both[j].notna()) for code in commonest]
+        parts, owners = parts + each, owners + [j] * len(each)
+    coded, owner = pd.concat(parts, axis=1, ignore_index=True), np.array(owners)
+    real, fake = (coded.loc[name].rank().corr().to_numpy() for name in LOOKS)
+    pairs = (owner[:, None] < owner) & np.isfinite(real) & np.isfinite(fake)
+
+    style.diagonal(ax, low=-1)
+    ax.scatter(real[pairs], fake[pairs], s=14, color=style.colour(4), alpha=0.7, linewidths=0)
+    style.name_axes(ax, "rank correlation of real rows", "rank correlation of synthetic rows")
+    title = "No pair of columns varies in both tables"
+    if pairs.any():
+        gaps = abs(real - fake)[pairs]
+        worst = [style.shown(columns[owner[k]].name, 30) for k in np.argwhere(pairs)[gaps.argmax()]]
+        title = f"Mean gap {gaps.mean():.2f}; largest {gaps.max():.2f}, between\n"
+        title += (" and " if len("".join(worst)) < 36 else " and\n").join(worst)
+    ax.set_title(title, fontsize="medium", **style.LITERAL)

@@ -1,0 +1,179 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import confusion_matrix
+
+import pm_copula as pmc
+
+SPECIES = ["Adelie", "Chinstrap", "Gentoo"]
+
+
+def texts(artists):
+    return [artist.get_text() for artist in artists]
+
+
+def test_probabilities_of_chosen_rows(classified):
+    ax = pmc.plot_probabilities(classified, rows=[300, 0, 200]).axes[0]
+    expected = classified.closed_form["probability"].sel(obs=[300, 0, 200])
+    np.testing.assert_allclose(ax.images[0].get_array(), expected.T)
+    assert texts(ax.get_xticklabels()) == ["300", "0", "200"]
+    assert texts(ax.get_yticklabels()) == SPECIES
+    assert [box.get_xy() for box in ax.patches] == [(-0.5, 0.5), (0.5, -0.5), (1.5, 1.5)]
+
+
+def test_many_rows_are_averaged_under_the_outline_of_their_class(classifier, birds):
+    many = pd.concat([birds] * 5)
+    ax = pmc.plot_probabilities(classifier.predict(many, draws=0)).axes[0]
+    counts = many["species"].value_counts().sort_index()
+    image = ax.images[0].get_array()
+    assert image.shape == (3, 500)
+    assert [box.get_width() for box in ax.patches] == counts.tolist()
+    np.testing.assert_allclose(image.mean(axis=1), counts / len(many), atol=0.005)
+
+
+def test_rows_without_a_known_class_are_shown_without_outline(classifier, birds):
+    rows = birds[:3].assign(species=["Emperor", None, "Gentoo"])
+    ax = pmc.plot_probabilities(classifier.predict(rows, draws=0)).axes[0]
+    assert [box.get_xy() for box in ax.patches] == [(1.5, 1.5)]
+    unlabelled = classifier.predict(rows.drop(columns="species"), draws=0)
+    assert not pmc.plot_probabilities(unlabelled).axes[0].patches
+    ax = pmc.plot_probabilities(unlabelled, [None, "Adelie", None]).axes[0]
+    assert [box.get_xy() for box in ax.patches] == [(0.5, -0.5)]
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+def test_confusion(classified, birds, normalize):
+    ax = pmc.plot_confusion(classified, normalize=normalize).axes[0]
+    predicted = classified.closed_form["map"]
+    expected = confusion_matrix(
+        birds["species"], predicted, normalize="true" if normalize else None
+    )
+    np.testing.assert_allclose(ax.images[0].get_array(), expected)
+    np.testing.assert_allclose(np.array(texts(ax.texts), float), expected.ravel(), atol=0.005)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("predicted class", "true class")
+
+
+@pytest.mark.parametrize("label", [None, "Chinstrap"])
+def test_calibration_of_classes(classified, birds, label):
+    table = classified.closed_form["probability"]
+    chosen = classified.closed_form["map"] if label is None else label
+    hit = birds["species"].to_numpy() == np.asarray(chosen)
+    share, stated = calibration_curve(hit, table.sel(category=chosen), n_bins=5, strategy="uniform")
+    ax = pmc.plot_calibration(classified, label=label, bins=5).axes[0]
+    np.testing.assert_allclose(ax.lines[0].get_data(), [stated, share])
+
+
+def test_coverage_of_targets(regressed, birds):
+    ax = pmc.plot_calibration(regressed).axes[0]
+    stated, share = ax.lines[0].get_xydata()[-1]
+    assert (stated, share) == pytest.approx(
+        (0.9, pmc.score(regressed)["coverage"].item()), abs=0.004
+    )
+    wilson = stats.binomtest(round(share * len(birds)), len(birds)).proportion_ci(method="wilson")
+    np.testing.assert_allclose(ax.collections[0].get_segments()[-1][:, 1], wilson, atol=1e-4)
+
+
+def test_target_density_with_prior_and_truth(regressor, birds):
+    prior = stats.t(3, 4000, 800)
+    idata = regressor.predict(birds[:5], prior=prior, draws=0)
+    ax = pmc.plot_target_density(idata, rows=2).axes[0]
+    (grid, density), (truth, _), (_, drawn_prior) = (line.get_data() for line in ax.lines)
+    row = idata.closed_form.sel(obs=2)
+    np.testing.assert_allclose(density, row["density"].sel(grid=grid))
+    np.testing.assert_allclose(drawn_prior, prior.pdf(grid), rtol=0.01)
+    assert truth[0] == birds.loc[2, "body_mass_g"]
+    assert np.trapezoid(density, grid) > 0.99
+    assert np.ptp(ax.get_xlim()) < 7 * row["sd"]
+    assert texts(ax.get_legend().texts) == ["row 2", "true target", "prior"]
+
+
+def test_each_row_gets_its_own_prior_and_a_far_truth_stays_in_view(regressor, birds):
+    idata = regressor.predict(birds[:2], prior=stats.norm([3500, 3900], 100), draws=0)
+    ax = pmc.plot_target_density(idata, [np.nan, 9000]).axes[0]
+    peaks = [grid[height.argmax()] for grid, height in (n.get_data() for n in ax.lines[-2:])]
+    assert peaks == pytest.approx([3500, 3900], abs=20)
+    assert ax.get_xlim()[1] > 9000
+
+
+def test_explanation_bars_add_up_to_the_log_odds(yada, regressor, birds):
+    for model in (yada, regressor):
+        explanation = model.explain(birds[:3])
+        ax, one = pmc.plot_explanation(explanation, 2, top=2).axes[0], explanation.sel(obs=2)
+        bars = dict(zip(texts(ax.get_yticklabels()), ax.containers[0].datavalues, strict=True))
+        leading = one["contribution"].to_series().sort_values(key=abs, ascending=False)
+        rest = f"{len(leading) - 2} other features"
+        assert list(bars) == [*leading.index[:2], rest, "dependence", "prior"]
+        assert bars[leading.index[0]] == leading.iloc[0]
+        assert sum(bars.values()) == pytest.approx(one["log_odds"].item())
+        assert pmc.plot_explanation(one).axes[0].get_title() == ax.get_title()
+
+
+def test_explanation_image_is_centred_on_zero(regressor, birds):
+    explanation = regressor.explain(birds[:1])
+    [image] = pmc.plot_explanation(explanation, shape=(2, 3)).axes[0].images
+    np.testing.assert_array_equal(image.get_array().ravel(), explanation["contribution"][0])
+    assert image.get_array().shape == (2, 3)
+    assert image.norm(0) == 0.5
+
+
+def test_confidence(classifier, birds):
+    sets = {"own": classifier.confidence(birds), "wrong": classifier.confidence(birds, "Gentoo")}
+    ax = pmc.plot_confidence(sets).axes[0]
+    for line, confidence in zip(ax.lines, sets.values(), strict=False):
+        assert line.get_xydata()[50] == pytest.approx(
+            [0.05, (confidence["p_value"].values <= 0.05).mean()]
+        )
+    assert texts(ax.get_legend().texts)[:2] == ["own", "wrong"]
+
+
+def test_single_panels_draw_where_they_are_told(classifier, classified, regressed, birds):
+    fig = plt.figure()
+    for plot, given in [
+        (pmc.plot_probabilities, classified),
+        (pmc.plot_confusion, classified),
+        (pmc.plot_calibration, regressed),
+        (pmc.plot_target_density, regressed),
+        (pmc.plot_explanation, classifier.explain(birds[:1])),
+        (pmc.plot_confidence, classifier.confidence(birds)),
+        (pmc.plot_separation, classifier),
+        (pmc.plot_decision_regions, classifier),
+    ]:
+        ax = fig.subfigures().add_subplot()
+        assert plot(given, ax=ax) is fig
+        assert ax.has_data() and ax.get_xlabel() and ax.get_ylabel()
+    assert len(plt.get_fignums()) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "options", "message"),
+    [
+        ("probabilities", "regressed", {}, "needs a classifier's result"),
+        ("probabilities", "classified", {"rows": [0, 999]}, r"\[999\] names none"),
+        ("probabilities", "classifier", {}, "Expected a result"),
+        ("confusion", "regressed", {}, "needs a classifier's result"),
+        ("confusion", "classified", {"ax": []}, "one Matplotlib Axes"),
+        ("target_density", "classified", {}, "needs a regressor's result"),
+        ("target_density", "regressed", {"rows": range(20, 40)}, "fewer rows"),
+        ("target_density", "regressed", {"mass": 95}, "mass is a probability"),
+        ("calibration", "classified", {"label": "Emperor"}, "label must be one of"),
+        ("calibration", "regressed", {"label": 1}, "regressor's result"),
+        ("calibration", "classified", {"bins": 0}, "bins must be"),
+        ("explanation", "classified", {}, "model.explain"),
+        ("confidence", "classified", {}, "model.confidence"),
+    ],
+)
+def test_bad_input_is_named_and_opens_no_figure(request, name, given, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        getattr(pmc, f"plot_{name}")(request.getfixturevalue(given), **options)
+    assert not plt.get_fignums()
+
+
+def test_explanations_that_cannot_be_drawn(classifier, birds):
+    with pytest.raises(ValueError, match="holds the 7 features"):
+        pmc.plot_explanation(classifier.explain(birds[:1]), shape=(2, 3))
+    certain = classifier.explain(birds[:1], prior={"Adelie": 1, "Chinstrap": 0, "Gentoo": 0})
+    with pytest.raises(ValueError, match="ruled out"):
+        pmc.plot_explanation(certain)

@@ -79,7 +79,7 @@ class ClassNoise:
         loss, df, power = calibrated(*choice)
         squared, c, _ = (part[every, labels] for part in distances(*choice))
         share = size / len(moments[0].mean)
-        reference = Reference.of(squared / c, share, squared / c, labels, len(rows))
+        reference = Reference.of(squared / c, share)
         covariance = np.stack(list(shrunk(*_estimates(moments), *choice)))
         return cls(covariance, df, *choice, reference), power, loss
 

@@ -1,6 +1,6 @@
 """One Gaussian copula for each class."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,12 +11,20 @@ from pm_copula.closed_form.gaussian import Gaussian, ball_normal, draw_covarianc
 from pm_copula.closed_form.layout import Cells
 from pm_copula.closed_form.marginals import Marginals
 from pm_copula.closed_form.predictive import student_log_density
-from pm_copula.closed_form.rectangle import draw_scores, joint_log_density
+from pm_copula.closed_form.rectangle import draw_scores, joint_log_density, sequential_log_density
 from pm_copula.closed_form.tails import normal_logpdf
 
-
-# Up to this many columns with atoms, a density integrates over their intervals.
+# Up to this many columns with atoms, a density uses expectation propagation, at O(d³) a row.
 MAX_INTERVAL_COLUMNS = 32
+SEQUENTIAL = "sequential conditioning"
+ORDINARY_SHORTFALL = 2.0
+
+
+def log_density_of_scores(squared: Array, log_det: Array, size: Array, df: float) -> Array:
+    """Return the normal density, or with finite ``df`` that of a t with the same covariance."""
+    if np.isinf(df):
+        return -(squared + log_det + size * np.log(2 * np.pi)) / 2
+    return student_log_density(squared, df - 2, log_det, size, df)
 
 
 @dataclass(frozen=True)
@@ -49,18 +57,22 @@ class Scored:
 
     def log_density(self, squared: Array, log_det: Array, df: float = np.inf) -> Array:
         """Return the joint density, given the scores' squared distance and log determinant."""
-        if np.isinf(df):
-            return self.jacobian - (squared + log_det + self.size * np.log(2 * np.pi)) / 2
-        return self.jacobian + student_log_density(squared, df - 2, log_det, self.size, df)
+        return self.jacobian + log_density_of_scores(squared, log_det, self.size, df)
 
-    def surprise(self, entropy: Array, squared: Array) -> tuple[Array, Array]:
-        """Return minus the log density less its expectation, and the share of cells present.
+    @property
+    def share(self) -> Array:
+        """The share of its cells that each row has."""
+        return self.size / self.missing.shape[1]
 
-        Taking the expectation off removes the units, and the effect of which cells are missing.
+    def surprise(self, squared: Array, cells: Cells, curve_entropy: Array) -> Array:
+        """Return the squared distance, plus twice the lack of density that scores do not show.
+
+        A value in a gap of its marginal, far out in a heavy tail or never seen is much less likely
+        than its score says. Only such large shortfalls count: the small ones add up to noise.
         """
-        marginal = -self.cell_log_density.sum(axis=1) - (self.cell_log_density != 0) @ entropy
-        dependence = (squared - np.einsum("ij,ij->i", self.scores, self.scores)) / 2
-        return marginal + dependence, self.size / self.missing.shape[1]
+        shortfall = -self.cell_log_density - self.scores**2 / 2 - ORDINARY_SHORTFALL
+        shortfall.ravel()[cells.on_curve] -= curve_entropy[cells.column]
+        return squared + 2 * (shortfall.clip(min=0).sum(axis=1) - cells.unseen)
 
 
 @dataclass(frozen=True)
@@ -72,6 +84,8 @@ class Copulas:
 
     marginals: Marginals
     correlation: Array
+    pooling: float
+    ridge: float
     df: float = np.inf
 
     @cached_property
@@ -97,20 +111,19 @@ class Copulas:
         intervals = (layout.has_atoms & ~constant).sum()
         if intervals <= 1:
             return "exact"
-        return "expectation propagation" if intervals <= MAX_INTERVAL_COLUMNS else "mean scores"
+        return "expectation propagation" if intervals <= MAX_INTERVAL_COLUMNS else SEQUENTIAL
 
     def log_density(self, cells: Cells, k: int) -> Array:
-        """Return the copula's density."""
-        if self.method == "mean scores" or not self.marginals.layout.has_atoms.any():
+        """Return the copula's density, each atom contributing the probability of its interval."""
+        if not self.marginals.layout.has_atoms.any():
             return self.quick_log_density(cells, k)
-        return self.interval_log_density(cells, k)
-
-    def interval_log_density(self, cells: Cells, k: int) -> Array:
-        """Return the density with each atom contributing the probability of its interval."""
         lower, upper = self.marginals.intervals(cells, k)
         marginal = self.marginals.evaluate(cells, k)[0] - normal_logpdf(lower)
         jacobian = np.where(lower == upper, marginal, 0).sum(axis=1)
-        return jacobian + joint_log_density(self.latent(k), lower, upper)
+        if self.method != SEQUENTIAL:
+            return jacobian + joint_log_density(self.latent(k), lower, upper)
+        resolved = self.marginals.score_variance[k]
+        return jacobian + sequential_log_density(self.latent(k).covariance, resolved, lower, upper)
 
     def quick_log_density(self, cells: Cells, k: int) -> Array:
         """Return the density by mean scores, at O(d²) a row; it is exact without atoms."""
@@ -148,6 +161,6 @@ class Copulas:
 
     def with_correlation(self, k: int, observed: Array, latent: Array) -> "Copulas":
         """Return copulas in which class ``k`` has this correlation."""
-        copulas = Copulas(self.marginals, np.broadcast_to(observed, self.correlation.shape))
+        copulas = replace(self, correlation=np.broadcast_to(observed, self.correlation.shape))
         copulas._latent[k] = Gaussian(latent)
         return copulas

@@ -14,8 +14,9 @@ from pm_copula.closed_form.tails import normal_logpdf
 HERMITE_TERMS = 60
 TRIAL_CORRELATIONS = 0.999 * np.sin(np.linspace(0, np.pi / 2, 33))
 FLAT = 0.05
-# The least variance that a mix of latent columns with atoms keeps, given the continuous ones.
-LEAST_VARIANCE = 0.02
+# The least variance that a mix of latent columns with atoms keeps, given the continuous ones:
+# from where the estimates agree with each other, to where they are far from it.
+LEAST_VARIANCE = (0.02, 0.2)
 
 
 @dataclass(frozen=True)
@@ -118,18 +119,29 @@ def latent_correlation(observed: Array, marginals: Marginals, k: int) -> Array:
     latent[..., atomic, :], latent[..., :, atomic] = solved, solved.mT
     same = layout.group[:, None] == layout.group
     latent[..., same] = np.eye(len(same))[same]
-    return _independent_groups(_mended(latent, atomic), layout.group)
+    return _independent_groups(
+        _mended(latent, atomic, coefficients[:, 0].clip(min=0.03)), layout.group
+    )
 
 
-def _mended(matrix: Array, atomic: Mask) -> Array:
+def _mended(matrix: Array, atomic: Mask, certainty: Array) -> Array:
     """Make pairwise estimates positive definite, leaving the continuous columns' as they are."""
     a, c = np.flatnonzero(atomic), np.flatnonzero(~atomic)
     cross = matrix[..., c[:, None], a]
     explained = cross.mT @ np.linalg.solve(matrix[..., c[:, None], c], cross)
-    values, vectors = np.linalg.eigh(matrix[..., a[:, None], a] - explained)
-    values = values.clip(min=LEAST_VARIANCE)
-    matrix[..., a[:, None], a] = explained + (vectors * values[..., None, :]) @ vectors.mT
+    # With these weights the repair falls on rare atoms, whose estimates are the noisy ones.
+    weight = np.outer(certainty[a], certainty[a])
+    rest, lowest = _floored(weight * (matrix[..., a[:, None], a] - explained), 0.0)
+    # How far below zero the estimates fell measures their noise, which is a floor for the rest.
+    floor = np.clip(-lowest / 2, *LEAST_VARIANCE)
+    matrix[..., a[:, None], a] = explained + _floored(rest / weight, floor)[0]
     return unit_diagonal(matrix)
+
+
+def _floored(matrix: Array, floor: Array | float) -> tuple[Array, Array]:
+    """Raise the eigenvalues to a floor; return also the lowest as it was."""
+    values, vectors = np.linalg.eigh(matrix)
+    return (vectors * values.clip(min=floor)[..., None, :]) @ vectors.mT, values[..., :1]
 
 
 def _independent_groups(matrix: Array, group: Index) -> Array:

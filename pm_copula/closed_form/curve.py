@@ -30,6 +30,15 @@ class Curve:
         knots, cdf, pdf, tail_scale = (array[rows] for array in arrays)
         return Curve(knots, cdf, pdf, tail_scale, self.tails)
 
+    def with_tails(self, tails: tuple[str, str]) -> "Curve":
+        """Return unbounded curves with other tail models, scaled to keep the density continuous."""
+        mass = abs(self.cdf[:, [0, -1]] - [0, 1])
+        edges = [
+            TAILS[name].log_density(np.ones(len(mass)), m)
+            for name, m in zip(tails, mass.T, strict=True)
+        ]
+        return Curve(self.knots, self.cdf, self.pdf, np.exp(edges).T / self.pdf[:, [0, -1]], tails)
+
     def evaluate(self, x: ArrayLike, row: ArrayLike = 0) -> tuple[Array, Array, Array]:
         """Return the log density at ``x``, the mass below it and the mass above it."""
         x, row = np.broadcast_arrays(np.atleast_1d(np.asarray(x, float)), np.asarray(row, np.intp))

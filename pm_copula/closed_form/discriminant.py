@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from pm_copula.closed_form import tuning
 from pm_copula.closed_form.arrays import Array, Index
-from pm_copula.closed_form.copulas import Copulas, Scored
+from pm_copula.closed_form.copulas import Copulas, Scored, log_density_of_scores
 from pm_copula.closed_form.correlation import PairSums
 from pm_copula.closed_form.gaussian import Gaussian
-from pm_copula.closed_form.layout import Declared, Layout
+from pm_copula.closed_form.layout import Cells, Counts, Declared, Layout
 from pm_copula.closed_form.marginals import SMOOTHINGS, Marginals
 from pm_copula.closed_form.partitions import Reduce
 from pm_copula.closed_form.typicality import Reference
@@ -21,122 +21,102 @@ Smoothing = str | tuple[str, str]
 
 @dataclass(frozen=True)
 class Discriminant:
-    """The copulas that best give densities, and those that best tell the classes apart."""
+    """The copulas that best give densities, and those that best tell the classes apart.
+
+    ``informative_rows`` counts each class's rows less its missing cells. ``surprises`` and
+    ``distances`` are of held-out rows under the classifier, or without one under the density.
+    """
 
     rows: Array
     informative_rows: Array
     density: Copulas
     classifier: Copulas | None
     power: float
-    reference: Reference
-    choices: dict[str, dict]
+    surprises: Reference
+    distances: tuple[Reference, ...]
 
 
-class _Search:
-    """Scores candidates on held-out rows, whose summaries are subtracted from the table's."""
+@dataclass(frozen=True)
+class _Classes:
+    """Each class's marginals and raw correlation, as some of the rows give them."""
 
-    def __init__(
-        self,
-        reduce: Reduce,
-        sample: Array,
-        labels: Index,
-        ranks: Index,
-        declared: Sequence[Declared],
-        classes: int,
-    ) -> None:
-        self.reduce, self.classes = reduce, classes
-        layout, edges = Layout.of(sample, labels, declared)
-        count = partial(layout.count, edges, classes)
-        self.counts = reduce(count)
-        self.layout = layout.settled(self.counts)
-        folds = tuning.folds_of(ranks, int(self.layout.rows), classes, sample.shape[1])
-        self.held_out = [(sample[fold], labels[fold]) for fold in folds]
-        self.held_out_counts = [count(*part) for part in self.held_out]
-        self.labels = np.concatenate([labels for _, labels in self.held_out])
-        self.whole, self.folds = cache(self._whole), cache(self._folds)
-        self.own_scores, self.all_scores = cache(self._own_scores), cache(self._all_scores)
-        self.distances = lru_cache(64)(self._distances)
+    marginals: Marginals
+    correlation: Array
+    rows: Array
 
-    def _whole(self, smoothing: Smoothing) -> tuple[Marginals, tuple[PairSums, ...]]:
-        marginals = Marginals.fit(self.layout, self.counts, smoothing)
-        return marginals, self.reduce(partial(_pair_sums, marginals))
+    @classmethod
+    def of(cls, marginals: Marginals, sums: Sequence[PairSums], rows: Array) -> "_Classes":
+        return cls(marginals, np.stack([part.correlation() for part in sums]), rows)
 
-    def _folds(self, smoothing: Smoothing) -> list[tuple[Marginals, Array, Array, Array]]:
-        marginals, sums = self.whole(smoothing)
-        folds = []
-        for part, counts in zip(self.held_out, self.held_out_counts, strict=True):
-            rest = self.counts - counts
-            pairs = zip(sums, _pair_sums(marginals, *part), strict=True)
-            correlation = np.stack([(whole - own).correlation() for whole, own in pairs])
-            common = tuning.pooled(correlation, rest.rows) if rest.rows.any() else correlation[0]
-            folds.append(
-                (Marginals.fit(self.layout, rest, smoothing), correlation, common, rest.rows)
-            )
-        return folds
+    @cached_property
+    def common(self) -> Array:
+        return tuning.pooled(self.correlation, self.rows + 1e-9)
 
-    def _own_scores(self, smoothing: Smoothing) -> list[list[Scored]]:
-        return [
-            [
-                Scored.of(marginals, self.layout.cells(values[labels == k]), k)
-                for k in range(self.classes)
-            ]
-            for (values, labels), (marginals, *_) in zip(
-                self.held_out, self.folds(smoothing), strict=True
-            )
+    def shrunk(self, pooling: float, ridge: float) -> Iterator[Gaussian]:
+        for own, count in zip(self.correlation, self.rows, strict=True):
+            share = count / max(self.rows.mean(), 1e-9)
+            yield Gaussian(tuning.shrunk(own, self.common, 1.0, share, pooling, ridge))
+
+    def copulas(self, pooling: float, ridge: float, df: float = np.inf) -> Copulas:
+        matrices = [part.covariance for part in self.shrunk(pooling, ridge)]
+        return Copulas(self.marginals, np.stack(matrices), pooling, ridge, df)
+
+
+@dataclass(frozen=True)
+class _HeldOut:
+    """The rows of one fold: all of them, and class by class."""
+
+    labels: Index
+    cells: Cells
+    by_class: list[Cells]
+    counts: Counts
+
+
+@dataclass(frozen=True)
+class _Fold:
+    """Held-out rows, and the classes as the other rows give them."""
+
+    held_out: _HeldOut
+    rest: _Classes
+
+    @cached_property
+    def in_own_class(self) -> list[Scored]:
+        parts = enumerate(self.held_out.by_class)
+        return [Scored.of(self.rest.marginals, cells, k) for k, cells in parts]
+
+    @cached_property
+    def in_every_class(self) -> list[tuple[Array, Array]]:
+        each = (
+            Scored.of(self.rest.marginals, self.held_out.cells, k)
+            for k in range(len(self.rest.rows))
+        )
+        return [(scored.scores, scored.jacobian) for scored in each]
+
+    def density_loss(self, pooling: float, ridge: float) -> float:
+        """Return minus the log likelihood of the standardised scores."""
+        loss = 0.0
+        for k, normal in enumerate(self.rest.shrunk(pooling, ridge)):
+            scored, variance = self.in_own_class[k], self.rest.marginals.score_variance[k]
+            standard = scored.scores / np.sqrt(variance.clip(min=1e-3))
+            loss += np.sum(normal.distance(standard, scored.missing)) / 2
+        return loss
+
+    def class_terms(self, pooling: float, ridge: float) -> Array:
+        """Return the Jacobian, distance and log determinant, as ``(3, rows, classes)``."""
+        pairs = zip(self.in_every_class, self.rest.shrunk(pooling, ridge), strict=True)
+        missing = self.held_out.cells.missing
+        terms = [
+            (jacobian, *normal.distance(scores, missing)) for (scores, jacobian), normal in pairs
         ]
+        return np.moveaxis(np.array(terms), 0, -1)
 
-    def _all_scores(self, smoothing: Smoothing) -> list[list[Scored]]:
-        cells = (self.layout.cells(values) for values, _ in self.held_out)
-        return [
-            [Scored.of(marginals, part, k) for k in range(self.classes)]
-            for part, (marginals, *_) in zip(cells, self.folds(smoothing), strict=True)
-        ]
-
-    def _distances(
-        self, own: bool, smoothing: Smoothing, pooling: float, ridge: float
-    ) -> list[list[tuple[Scored, Array, Array]]]:
-        scores = self.own_scores(smoothing) if own else self.all_scores(smoothing)
-        return [
-            [
-                (part, *Gaussian(matrix).distance(part.scores, part.missing))
-                for part, matrix in zip(scored, _shrunk(*fold[1:], pooling, ridge), strict=True)
-            ]
-            for scored, fold in zip(scores, self.folds(smoothing), strict=True)
-        ]
-
-    def density_loss(self, smoothing: Smoothing, pooling: float, ridge: float) -> float:
-        folds = self.distances(True, smoothing, pooling, ridge)
-        return sum((squared + log_det).sum() / 2 for fold in folds for _, squared, log_det in fold)
-
-    def calibrated(
-        self, smoothing: Smoothing, pooling: float, ridge: float
-    ) -> tuple[float, float, float]:
-        """Return the least log loss, with the degrees of freedom and the power that reach it."""
-        folds = self.distances(False, smoothing, pooling, ridge)
-        by_df = {
-            df: np.block(
-                [[part.log_density(*rest, df)[:, None] for part, *rest in fold] for fold in folds]
-            )
-            for df in tuning.STUDENT_DF
-        }
-        return tuning.best_tails(by_df, self.counts.rows, self.labels)
-
-    def copulas(self, smoothing: Smoothing, pooling: float, ridge: float, df: float) -> Copulas:
-        marginals, sums = self.whole(smoothing)
-        correlation = np.stack([part.correlation() for part in sums])
-        common = tuning.pooled(correlation, self.counts.rows)
-        matrices = _shrunk(correlation, common, self.counts.rows, pooling, ridge)
-        return Copulas(marginals, np.stack(list(matrices)), df)
-
-    def reference(self, smoothing: Smoothing, pooling: float, ridge: float) -> Reference:
-        parts = [
-            (*scored.surprise(marginals.entropy[k], squared), squared, np.full(len(squared), k))
-            for fold, (marginals, *_) in zip(
-                self.distances(True, smoothing, pooling, ridge), self.folds(smoothing), strict=True
-            )
-            for k, (scored, squared, _) in enumerate(fold)
-        ]
-        return Reference.of(*map(np.concatenate, zip(*parts, strict=True)), self.classes)
+    def typicality(self, pooling: float, ridge: float) -> Iterator[Array]:
+        """Yield each class's surprises, distances and shares of cells present."""
+        for k, normal in enumerate(self.rest.shrunk(pooling, ridge)):
+            scored, entropy = self.in_own_class[k], self.rest.marginals.curve_entropy[k]
+            squared = normal.distance(scored.scores, scored.missing)[0]
+            surprise = scored.surprise(squared, self.held_out.by_class[k], entropy)
+            yield np.array([surprise, squared, scored.share])
 
 
 def fit_discriminant(
@@ -148,50 +128,85 @@ def fit_discriminant(
     classes: int,
     smoothing: Smoothing,
     classify: bool,
-    tick: Callable[[], None] = lambda: None,
+    tick: Callable[[], None],
 ) -> Discriminant:
-    """Fit the table behind ``reduce``, and tune on a ``sample`` of its rows."""
-    search = _Search(reduce, sample, labels, ranks, declared, classes)
+    """Fit the table behind ``reduce``, and tune on a ``sample`` of its rows.
 
-    def density_loss(*choice: object) -> float:
+    A fold's summaries are subtracted from the table's, so tuning takes no further pass.
+    """
+    rough, edges = Layout.of(sample, labels, declared)
+    counts = reduce(partial(rough.count, edges, classes))
+    layout, width, held_out = rough.settled(counts), sample.shape[1], []
+    for fold in tuning.folds_of(ranks, int(layout.rows), classes, width):
+        values, own = sample[fold], labels[fold]
+        parts = layout.cells(values), _by_class(layout, classes, values, own)
+        held_out.append(_HeldOut(own, *parts, rough.count(edges, classes, values, own)))
+
+    @cache
+    def fitted(smoothing: Smoothing) -> tuple[_Classes, list[_Fold], Array]:
+        marginals = Marginals.fit(layout, counts, smoothing)
+        sums = reduce(lambda *rows: _pair_sums(marginals, _by_class(layout, classes, *rows)))
+        folds = []
+        for part in held_out:
+            rest = counts - part.counts
+            others = [
+                a - b for a, b in zip(sums, _pair_sums(marginals, part.by_class), strict=True)
+            ]
+            folds.append(
+                _Fold(part, _Classes.of(Marginals.fit(layout, rest, smoothing), others, rest.rows))
+            )
+        present = np.array([part.count.diagonal().mean() for part in sums])
+        return _Classes.of(marginals, sums, counts.rows), folds, present
+
+    def density_loss(*shrinkage: float) -> float:
         tick()
-        return search.density_loss(*choice)
+        return sum(fold.density_loss(*shrinkage) for fold in fitted(smoothing)[1])
 
-    def log_loss(*choice: object) -> float:
+    @cache
+    def calibrated(smoothing: Smoothing, *shrinkage: float) -> tuple[float, float, float]:
         tick()
-        return search.calibrated(*choice)[0]
+        terms = np.hstack([fold.class_terms(*shrinkage) for fold in fitted(smoothing)[1]])
+        size = np.concatenate([(~part.cells.missing).sum(axis=1) for part in held_out])[:, None]
+        by_df = {
+            df: terms[0] + log_density_of_scores(terms[1], terms[2], size, df)
+            for df in tuning.STUDENT_DF
+        }
+        return tuning.best_tails(
+            by_df, counts.rows, np.concatenate([part.labels for part in held_out])
+        )
 
-    names = ("smoothing", "pooling", "ridge")
-    pooling = tuning.POOLING if classes > 1 else (0.3,)
-    best = tuning.climb(density_loss, ([smoothing], pooling, tuning.RIDGES), (smoothing, 0.3, 0.04))
-    density, reference = search.copulas(*best, np.inf), search.reference(*best)
-    choices = {"density": dict(zip(names, best, strict=True))}
-    present = [np.diagonal(sums.count).mean() for sums in search.whole(smoothing)[1]]
-    rows = search.counts.rows, np.array(present)
-    if not classify:
-        return Discriminant(*rows, density, None, 1.0, reference, choices)
+    grids = tuning.POOLING if classes > 1 else (0.3,), tuning.RIDGES
+    chosen, shrinkage = smoothing, tuning.climb(density_loss, grids, (0.3, 0.12))
+    density, classifier, power = fitted(smoothing)[0].copulas(*shrinkage), None, 1.0
+    if classify:
+        smoothings, starts = _candidates(smoothing, layout, classes)
+        chosen, *rest = tuning.climb(lambda *c: calibrated(*c)[0], (smoothings, *grids), *starts)
+        shrinkage, (_, df, power) = tuple(rest), calibrated(chosen, *rest)
+        classifier = fitted(chosen)[0].copulas(*shrinkage, df)
 
-    small = tuning.can_search(search.layout.rows, classes, sample.shape[1])
-    if small and smoothing == "local" and not search.layout.discrete.all():
-        smoothings: Sequence[Smoothing] = SMOOTHINGS
-        starts = [("scott", 0.3, 0.12), ("normal", 0.3, 0.01)]
-    else:
-        smoothings, starts = [smoothing], [(smoothing, 0.3, 0.12)]
-    best = tuning.climb(log_loss, (smoothings, pooling, tuning.RIDGES), *starts)
-    _, df, power = search.calibrated(*best)
-    choices["classifier"] = dict(zip(names, best, strict=True), df=df)
-    return Discriminant(*rows, density, search.copulas(*best, df), power, reference, choices)
-
-
-def _pair_sums(marginals: Marginals, values: Array, labels: Index) -> tuple[PairSums, ...]:
-    cells = (marginals.layout.cells(values[labels == k]) for k in range(len(marginals.masses)))
-    return tuple(
-        PairSums.of(marginals.scores(part, k), part.missing) for k, part in enumerate(cells)
+    by_fold = [list(fold.typicality(*shrinkage)) for fold in fitted(chosen)[1]]
+    by_class = [np.hstack(parts) for parts in zip(*by_fold, strict=True)]
+    surprises = Reference.of(*np.hstack(by_class)[::2])
+    distances = tuple(Reference.of(*part[1:]) for part in by_class)
+    return Discriminant(
+        counts.rows, fitted(smoothing)[2], density, classifier, power, surprises, distances
     )
 
 
-def _shrunk(
-    correlation: Array, common: Array, rows: Array, pooling: float, ridge: float
-) -> Iterator[Array]:
-    for own, count in zip(correlation, rows, strict=True):
-        yield tuning.shrunk(own, common, 1.0, count / max(rows.mean(), 1e-9), pooling, ridge)
+def _candidates(smoothing: Smoothing, layout: Layout, classes: int) -> tuple[Sequence, list[tuple]]:
+    """Return the smoothings that a classifier may choose among, and where the search starts."""
+    if smoothing == "local" and not layout.discrete.all():
+        if tuning.can_search(layout.rows, classes, len(layout.discrete)):
+            return SMOOTHINGS, [("scott", 0.3, 0.12), ("normal", 0.3, 0.01)]
+        smoothing = "scott"
+    return [smoothing], [(smoothing, 0.1, 0.3)]
+
+
+def _by_class(layout: Layout, classes: int, values: Array, labels: Index) -> list[Cells]:
+    return [layout.cells(values[labels == k]) for k in range(classes)]
+
+
+def _pair_sums(marginals: Marginals, by_class: list[Cells]) -> tuple[PairSums, ...]:
+    return tuple(
+        PairSums.of(marginals.scores(cells, k), cells.missing) for k, cells in enumerate(by_class)
+    )

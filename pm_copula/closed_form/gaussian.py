@@ -59,6 +59,16 @@ class Gaussian:
         """Decorrelate complete rows."""
         return linalg.blas.dtrmm(1.0, self.whitener, values.T, lower=True).T
 
+    def marginal(self, kept: Mask) -> "Gaussian":
+        """Return the distribution of some coordinates."""
+        return Gaussian(self.covariance[np.ix_(kept, kept)])
+
+    @staticmethod
+    def worth_keeping(unknown: Mask) -> Mask | None:
+        """Mark the coordinates that some row has, if dropping the others would save work."""
+        kept = ~unknown.all(axis=0)
+        return kept if kept.any() and (~kept).sum() ** 2 * len(unknown) > len(kept) ** 2 else None
+
     def unknowns(self, unknown: Mask, cells_per_column: int = 0) -> Iterator[Unknown]:
         """Go through the incomplete rows in batches of bounded size."""
         counts = unknown.sum(axis=1)
@@ -86,6 +96,8 @@ class Gaussian:
 
     def distance(self, values: Array, unknown: Mask | None = None) -> tuple[Array, Array]:
         """Return the squared Mahalanobis distance and the log determinant of what is known."""
+        if unknown is not None and (kept := self.worth_keeping(unknown)) is not None:
+            return self.marginal(kept).distance(values[:, kept], unknown[:, kept])
         log_det = np.full(len(values), self.log_det)
         if unknown is not None and unknown.any():
             values = values.copy()

@@ -1,7 +1,7 @@
 """Entropy, divergence and implied correlation of fitted copulas."""
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import entr, expit, ndtri
 
 from pm_copula.closed_form.arrays import Array, divide
 from pm_copula.closed_form.copulas import Copulas
@@ -56,5 +56,6 @@ def divergence(log_density: Array) -> Array:
 def jensen_shannon(log_density: Array) -> Array:
     """Return the Jensen-Shannon divergence in bits, from the same draws."""
     gap = log_density - np.einsum("idi->id", log_density)[:, :, None]
-    one_way = 1 - np.logaddexp(0, gap).mean(axis=1) / np.log(2)
+    # One less the entropy of "which of the two is it?": every draw's term lies between 0 and 1.
+    one_way = 1 - (entr(expit(gap)) + entr(expit(-gap))).mean(axis=1) / np.log(2)
     return ((one_way + one_way.T) / 2).clip(0, 1)

@@ -200,8 +200,8 @@ def _atoms(pooled: Array, classes: list[Array], column: Declared) -> Array:
     padded = np.pad(counts, 2, mode="reflect")
     neighbours = (padded[:-4] + padded[1:-3] + padded[3:-1] + padded[4:]) / 4
     chosen |= (counts > 0.2 * rows) & (counts >= 3)
-    chosen |= (counts > 0.02 * rows) & (counts >= 8 * neighbours)
-    chosen[counts.argmax()] |= column.kind == "mixed"
+    spike = (counts > 0.02 * rows) & (counts >= 8 * neighbours)
+    chosen[counts.argmax()] |= spike[counts.argmax()] or column.kind == "mixed"
     constant = [part[0] for part in classes if len(part) > 1 and part[0] == part[-1]]
     return values[chosen | np.isin(values, constant)]
 

@@ -37,6 +37,7 @@ class Marginals:
     masses: Array
     frequencies: Array
     curve: Curve | None
+    smoothing: str | tuple[str, str]
 
     @classmethod
     def fit(cls, layout: Layout, counts: Counts, smoothing: str | tuple[str, str]) -> "Marginals":
@@ -51,7 +52,7 @@ class Marginals:
         masses = (hits + PRIOR_ROWS * common) / (seen + PRIOR_ROWS)
         frequencies = np.where(seen > 0, divide(hits, seen), common)
         curve = None if layout.discrete.all() else _curves(layout, counts.histogram, smoothing)
-        return cls(layout, masses, frequencies, curve)
+        return cls(layout, masses, frequencies, curve, smoothing)
 
     @cached_property
     def as_seen(self) -> "Marginals":
@@ -135,14 +136,13 @@ class Marginals:
         return (1 - (second - mass * self.atom_scores**2).sum(axis=2)).clip(min=0)
 
     @cached_property
-    def entropy(self) -> Array:
-        """Each marginal's entropy, from the spline's segments."""
-        entropy = entr(self.masses).sum(axis=2)
+    def curve_entropy(self) -> Array:
+        """The entropy of each continuous part, which carries the column's unit."""
+        entropy = np.zeros(self.masses.shape[:2])
         if self.curve is not None:
-            mass, smooth = np.diff(self.curve.cdf), ~self.layout.discrete
+            mass = np.diff(self.curve.cdf)
             inner = (entr(mass) + mass * np.log(np.diff(self.curve.knots))).sum(axis=1)
-            inner = (inner / mass.sum(axis=1)).reshape(len(entropy), -1)
-            entropy[:, smooth] += self.masses[:, smooth, -1] * inner
+            entropy[:, ~self.layout.discrete] = (inner / mass.sum(axis=1)).reshape(len(entropy), -1)
         return entropy
 
     @cached_property

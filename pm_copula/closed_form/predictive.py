@@ -39,11 +39,14 @@ class Predictive:
         missing = np.isnan(residual)
         residual[missing] = 0
         effects = probes[:, 1:] @ posterior.M[1:]
+        if (kept := noise.worth_keeping(missing)) is not None:
+            noise = noise.marginal(kept)
+            residual, missing, effects = residual[:, kept], missing[:, kept], effects[:, kept]
 
         white, white_effects = noise.whiten(residual), noise.whiten(effects)
         own = np.einsum("ij,ij->i", white, white)
         Q = _quadratic(unit, own, -white @ white_effects.T, white_effects @ white_effects.T)
-        log_det, size = np.full(len(values), noise.log_det), values.shape[1] - missing.sum(axis=1)
+        log_det, size = np.full(len(values), noise.log_det), (~missing).sum(axis=1)
         for part in noise.unknowns(missing, len(probes)):
             pull = np.take_along_axis(residual[part.rows] @ noise.precision, part.columns, axis=1)
             pull = pull[:, :, None] * unit - (noise.precision @ effects.T)[part.columns]

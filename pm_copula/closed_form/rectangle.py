@@ -9,6 +9,7 @@ from pm_copula.closed_form.tails import normal_logpdf
 
 SWEEPS = 4
 GIBBS_SWEEPS = 50
+MAX_SHIFT = 3.0
 FAR = 1e6
 
 
@@ -80,6 +81,36 @@ def joint_log_density(latent: Gaussian, lower: Array, upper: Array) -> Array:
         box = log_probability(part.covariance, lower[part.cells] - mean, upper[part.cells] - mean)
         log_density[part.rows] += box + part.log_det / 2
     return log_density - (latent.whiten(scores) ** 2).sum(axis=1) / 2
+
+
+def sequential_log_density(covariance: Array, resolved: Array, lower: Array, upper: Array) -> Array:
+    """Approximate ``joint_log_density`` at O(d²) a row, taking the columns one at a time.
+
+    Each column is normal given the earlier ones. The weights of that prediction are the same for
+    all rows, as if column j always ``resolved`` that share of its variance; each row corrects only
+    the variances. The result is a proper distribution, and exact for complete, continuous rows.
+    """
+    order = np.argsort(-resolved.round(6), kind="stable")
+    spread, resolved = covariance[np.ix_(order, order)], resolved[order]
+    gain = np.zeros_like(spread)
+    shift, excess = np.zeros((2, len(order), len(lower)))
+    log_density = np.zeros(len(lower))
+    for i, j in enumerate(order):
+        column = spread[i:, i] - gain[i:, :i] @ (resolved[:i] * gain[i, :i])
+        gain[i:, i] = column / np.sqrt(column[0])
+        mean = gain[i, :i] @ shift[:i]
+        sd = np.sqrt((column[0] + gain[i, :i] ** 2 @ excess[:i]).clip(min=column[0] / 4))
+        low, high = (lower[:, j] - mean) / sd, (upper[:, j] - mean) / sd
+        log_mass, moved, variance = _truncated_moments(low, high)
+        exact = low == high
+        log_density += np.where(exact, normal_logpdf(low) - np.log(sd), log_mass)
+        # A column that is less certain than assumed passes on less of its surprise.
+        trust = np.sqrt(column[0]) / sd
+        # The fixed weights can overshoot, so after the continuous columns surprises are capped.
+        cap = np.inf if resolved[i] == 1 else MAX_SHIFT
+        shift[i] = (np.where(exact, low, moved) * trust).clip(-cap, cap)
+        excess[i] = resolved[i] - np.where(exact, 1, 1 - variance) * trust**2
+    return log_density
 
 
 def draw_scores(

@@ -52,9 +52,14 @@ class Tally:
         return np.interp(rank[0] + level * (rank[-1] - rank[0]), rank, self.nodes)
 
     def smoothed(self) -> Curve:
-        """Return the kernel estimate with Scott's bandwidth."""
+        """Return the kernel estimate with Scott's bandwidth, and Gaussian tails.
+
+        Heavier tails would let an outlying row be explained by an absurd target, because the
+        predictive widens away from the training targets.
+        """
         points = Points(self.nodes[None], self.weight[None], np.zeros((1, NODES)))
         count, _, scatter = points.moments()
         scale, unbounded = np.sqrt(scatter / count), np.array([[-np.inf, np.inf]])
         width = np.maximum(scale * count**-0.2, (self.high - self.low) / (NODES - 1))
-        return kernel_curve(points, width, scale, unbounded, unbounded, knots=129)
+        curve = kernel_curve(points, width, scale, unbounded, unbounded, knots=129, t_rows=1e-4)
+        return curve.with_tails(("gaussian", "gaussian"))

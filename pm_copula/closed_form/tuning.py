@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pm_copula.closed_form.arrays import Array, Index
+from pm_copula.closed_form.arrays import Array, Index, divide
 
 POOLING = (0.0, 0.1, 0.3, 0.6, 0.85, 1.0)
 RIDGES = (1e-4, 1e-3, 0.003, 0.01, 0.04, 0.12, 0.3, 0.6, 0.8, 1.0)
@@ -39,7 +39,7 @@ def folds_of(ranks: Index, rows: int, classes: int, features: int) -> list[Index
 
 def pooled(matrices: Array, counts: Array) -> Array:
     """Average the classes' matrices by their rows."""
-    return np.tensordot(counts / max(counts.sum(), 1), matrices, 1)
+    return np.tensordot(divide(counts, counts.sum()), matrices, 1)
 
 
 def shrunk(

@@ -1,52 +1,32 @@
-"""How unusual a row is for a class, measured against rows held out while fitting."""
+"""How unusual a row is, measured against rows that were held out while fitting."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from pm_copula.closed_form.arrays import Array, Index, divide
-
-# A class with fewer held-out rows than this borrows the other classes' to measure against.
-LEAST_ROWS = 100
+from pm_copula.closed_form.arrays import Array
 
 
 @dataclass(frozen=True)
 class Reference:
-    """Sorted scores of held-out rows, with their classes and each class's typical score."""
+    """The sorted scores of held-out rows, each a sum over the cells that the row has.
 
-    centre: Array
-    surprise: Array
-    surprise_labels: Index
-    distance: Array
-    distance_labels: Index
+    A row with only a ``share`` of its cells is put on the scale of a complete one.
+    """
+
+    centre: float
+    ordered: Array
 
     @classmethod
-    def of(
-        cls, surprises: Array, share: Array, squared: Array, labels: Index, classes: int
-    ) -> "Reference":
+    def of(cls, scores: Array, share: Array) -> "Reference":
         """Summarise held-out rows."""
-        per_row = divide(surprises, share)
-        centre = np.array([np.median(per_row[labels == k]) for k in range(classes)])
-        centre = np.where(np.bincount(labels, minlength=classes) >= 10, centre, np.median(per_row))
-        standard, distance = _standardised(surprises, share, centre[labels]), divide(squared, share)
-        first, second = np.argsort(standard), np.argsort(distance)
-        return cls(centre, standard[first], labels[first], distance[second], labels[second])
+        scores, share = scores[share > 0], share[share > 0]
+        centre = float(np.median(scores / share)) if len(scores) else 0.0
+        return cls(centre, np.sort((scores - centre * share) / np.sqrt(share)))
 
-    def p_value(self, surprises: Array, share: Array, k: int) -> Array:
-        """Return the share of held-out rows that were at least as surprising, counting this one."""
-        standard = _standardised(surprises, share, self.centre[k])
-        p_value = _share_above(self.surprise, self.surprise_labels == k, standard)
-        return np.where((share == 0) & np.isfinite(surprises), 1.0, p_value)
-
-    def distance_share(self, squared: Array, share: Array, k: int) -> Array:
-        """Return the same share for the Mahalanobis distance: the paper's empirical score."""
-        return _share_above(self.distance, self.distance_labels == k, divide(squared, share))
-
-
-def _standardised(surprises: Array, share: Array, centre: Array) -> Array:
-    return (surprises - centre * share) / np.sqrt(share.clip(min=1e-9))
-
-
-def _share_above(ordered: Array, own: np.ndarray, scores: Array) -> Array:
-    ordered = ordered[own] if own.sum() >= LEAST_ROWS else ordered
-    return (1 + len(ordered) - np.searchsorted(ordered, scores - 1e-9)) / (len(ordered) + 1)
+    def p_value(self, scores: Array, share: Array) -> Array:
+        """Return the share of held-out rows that scored at least as high, counting this one."""
+        standard = (scores - self.centre * share) / np.sqrt(share.clip(min=1e-9))
+        # The margin keeps rounding from deciding between rows that tie.
+        higher = len(self.ordered) - np.searchsorted(self.ordered, standard - 1e-9)
+        return np.where((share == 0) & (scores <= 0), 1.0, (1 + higher) / (len(self.ordered) + 1))

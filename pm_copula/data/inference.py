@@ -160,7 +160,15 @@ def _profiles(values: np.ndarray, names: list[Hashable]) -> list[tuple[Array, fl
     sample = np.sort(np.vstack([low, values[chosen], high]).T, axis=1)
     count = (~np.isnan(sample)).sum(axis=1, keepdims=True)
     inner = 1 + np.linspace(0, 1, PROFILE_QUANTILES) * (count - 3).clip(min=0)
-    quantiles = np.take_along_axis(sample, np.rint(inner).astype(int), axis=1).astype(float)
+    # Sorted, the sample is low, the values, high. Beside a tie the quantiles do not interpolate.
+    left = np.minimum(inner.astype(int), (count - 3).clip(min=1))
+    before, below, above, after = (
+        np.take_along_axis(sample, np.minimum(left + shift, count - 1), axis=1).astype(float)
+        for shift in range(-1, 3)
+    )
+    tied = ((before == below) & (left > 1)) | ((above == after) & (left < count - 3))
+    share = np.where(tied, np.rint(inner - left), inner - left)
+    quantiles = np.where(share == 1, above, below + share * (above - below))
     quantiles[:, 0], quantiles[:, -1] = low, high
 
     steps, open_columns = np.zeros(len(names)), np.arange(len(names))

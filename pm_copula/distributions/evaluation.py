@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.logprob.utils import rvs_in_graph
+from pymc.pytensorf import rvs_in_graph
 from pytensor.compile.mode import Mode
 from pytensor.tensor import TensorVariable
 
@@ -19,7 +19,7 @@ def log_density_function(dist: TensorVariable) -> Callable[[Array], Array]:
     """Return the log density of ``(nodes, 1 or len(dist))`` values."""
     if dist.owner is None or getattr(dist.owner.op, "ndim_supp", 0) != 0 or dist.ndim > 1:
         raise ValueError("A prior must be a univariate .dist(): one for all rows, or one for each.")
-    width = int(dist.size.eval(mode=UNCOMPILED))
+    width = int(np.prod(dist.shape.eval(mode="FAST_COMPILE")))
     value = pt.tensor(shape=(None, width))
     logp = pm.logp(dist, value.astype(dist.dtype), warn_rvs=False)
     if rvs_in_graph(logp):

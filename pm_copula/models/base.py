@@ -194,7 +194,7 @@ class Model(ABC):
         posterior = query.posterior(prior, grid, draws, random_seed)
         return result(
             posterior=posterior.draws,
-            closed_form=posterior.closed_form,
+            closed_form=posterior.closed_form.assign_attrs(label=str(query.label.name)),
             observed_data=query.truth(),
         )
 

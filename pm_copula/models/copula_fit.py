@@ -140,18 +140,19 @@ class CopulaFit:
         return values, self.power
 
     def confidence(self, rows: Rows) -> dict[str, Array]:
-        """Rank each row's density, and its distance, among those of held-out rows."""
-        marginals, reference = self.density.marginals, self.discriminant.reference
+        """Rank each row's surprise, and its distance, among those of held-out rows."""
+        marginals, fitted = self.classifier.marginals, self.discriminant
         measures = np.empty((4, len(rows)))
         for k, members, part in self.by_class(rows):
             cells = self.cells(part)
             scored = Scored.of(marginals, cells, k)
-            squared = self.density.of_scores[k].distance(scored.scores, cells.missing)[0]
-            surprise, share = scored.surprise(marginals.entropy[k], squared)
+            squared = self.classifier.of_scores[k].distance(scored.scores, cells.missing)[0]
+            surprise = scored.surprise(squared, cells, marginals.curve_entropy[k])
+            surprise += 2 * marginals.layout.surprise * self.coding.unseen(part.features)
             measures[:, members] = (
-                reference.p_value(surprise - self._unseen(part, cells), share, k),
+                fitted.surprises.p_value(surprise, scored.share),
                 np.sqrt(squared),
-                reference.distance_share(squared, share, k),
+                fitted.distances[k].p_value(squared, scored.share),
                 chdtrc(scored.size.clip(min=1), squared),
             )
         return dict(zip(("p_value", "mahalanobis", "empirical", "chi2"), measures, strict=True))

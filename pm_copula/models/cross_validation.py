@@ -103,10 +103,11 @@ def cross_validate(
                 parts, table.index, span, grid, draws, random_seed, lambda _: None
             )
 
-    obs = posterior.closed_form["obs"]
+    closed_form = posterior.closed_form.assign(log_density=("obs", log_density))
+    obs = closed_form["obs"]
     return result(
         posterior=posterior.draws,
-        closed_form=posterior.closed_form.assign(log_density=("obs", log_density)),
+        closed_form=closed_form.assign_attrs(label=str(label.name)),
         observed_data=observed_labels(label, xr.DataArray(source.rows.label, [obs])),
         constant_data=xr.Dataset({"fold": xr.DataArray(fold, [obs])}),
     )

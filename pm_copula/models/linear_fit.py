@@ -183,7 +183,7 @@ class LinearFit:
                 measure[:, members] = student_tail(q, c[members], size, posterior.df)
                 if self.noise:
                     squared = q / c[members] * (posterior.df - 2)
-                    p_value = self.noise.reference.p_value(squared, size / missing.shape[1], k)
+                    p_value = self.noise.reference.p_value(squared, size / missing.shape[1])
                     measure[:, members] = p_value, np.sqrt(squared)
             weights.append(np.exp(weight))
             measures.append(measure)

@@ -19,7 +19,6 @@ from pm_copula.plots.columns import codes_of, dress, is_dull, jittered, placed
 
 MAX_POINTS = 1_000
 MAX_RESOLUTION = 500
-MAX_MARGINALISED = 200
 
 
 def plot_decision_regions(
@@ -36,7 +35,7 @@ def plot_decision_regions(
 ) -> Figure:
     """Colour a plane by the likeliest class, paler where it is less sure, or by the median target.
 
-    The columns that are neither on an axis nor ``given``, at most 200, are marginalised.
+    The columns that are neither on an axis nor ``given`` are marginalised.
 
     Parameters
     ----------
@@ -81,8 +80,6 @@ def plot_decision_regions(
         raise ValueError(f"A plane needs two different columns as features=, not {names}.")
     if wrong := [name for name in given if name not in columns or not is_name(given[name])]:
         raise ValueError(f"given must map features or covariates to single values, unlike {wrong}.")
-    free = len(columns.keys() - {*given, *names})
-    check_size(free, MAX_MARGINALISED, "columns to marginalise", "Fix them with given=.")
     if resolution is None:
         resolution = int(np.clip(10_000 // len(columns), 30, 150 if schema.classes else 50))
     check_count(resolution, "resolution", least=2)

@@ -70,6 +70,6 @@ def plot_target_density(
         ink = style.INK if len(priors) == 1 else style.colour(k)
         ax.plot(grid[inside], prior[inside], color=ink, linestyle=":")
     ax.set(xlim=(low, high), ylim=(0, None))
-    style.name_axes(ax, "target", "density")
+    style.name_axes(ax, closed_form.attrs.get("label", "target"), "density")
     style.legend(ax, [*entries, (style.key(linestyle=":"), "prior")])
     return fig

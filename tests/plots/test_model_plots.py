@@ -44,11 +44,9 @@ def test_arrays_are_drawn_with_their_labels_and_thinned():
     assert first.max() < 4.5 < second.min()
 
 
-def test_wide_tables_are_refused_until_their_columns_are_fixed():
+def test_given_fixes_the_other_columns_of_a_wide_table():
     X = np.random.default_rng(0).normal(size=(20, 250))
     model = pmc.MBIClassifier().fit(X, [0, 1] * 10)
-    with pytest.raises(ValueError, match="Fix them with given="):
-        pmc.plot_decision_regions(model)
     ax = pmc.plot_decision_regions(model, given=dict(enumerate(X[1]))).axes[0]
     assert texts(ax.texts) == ["1"]
 

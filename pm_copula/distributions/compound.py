@@ -18,7 +18,7 @@ from pymc.distributions.dist_math import check_parameters
 
 from .families import Bounds
 from .internals import BaseMixtureRV
-from .tails import Tails, Tensor, log_add, log_between, normal_tails, safe_log
+from .tails import Tails, Tensor, log_add, log_between, log_sum, normal_tails, safe_log
 from .univariate import Family, Univariate, just_below, parse, precise
 
 
@@ -119,7 +119,7 @@ class Mixture(Univariate):
         possible = is_live.any(-1, keepdims=True)
         terms = pt.switch(is_live, terms + safe_log(weights), pt.switch(possible, -np.inf, 0.0))
         return check_parameters(
-            pt.switch(possible[..., 0], pt.logsumexp(terms, axis=-1), -np.inf),
+            pt.switch(possible[..., 0], log_sum(terms), -np.inf),
             weights >= 0,
             pt.isclose(weights.sum(-1), 1),
             msg="0 <= weights <= 1, sum(weights) == 1",
@@ -128,7 +128,7 @@ class Mixture(Univariate):
     def tails(self, x: Tensor) -> Tails:
         log_weights = safe_log(self.params[0])
         sides = zip(*self._each(x, "tails"), strict=True)
-        return Tails(*(pt.logsumexp(log_weights + self._stack([*s]), axis=-1) for s in sides))
+        return Tails(*(log_sum(log_weights + self._stack([*s])) for s in sides))
 
     def last_atom(self, x: Tensor) -> Tensor:
         return self._stack(self._each(x, "last_atom")).max(-1)

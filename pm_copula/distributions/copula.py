@@ -212,7 +212,7 @@ def _length(x: Tensor) -> int | None:
     length = _simplified(x.shape[-1])
     if list(explicit_graph_inputs([length])):
         return None
-    return int(length.eval(mode=pytensor.compile.mode.Mode("py", None)))
+    return int(length.eval(mode=pytensor.compile.mode.Mode("py", "None")))
 
 
 def _cholesky_factor(corr: Any, chol: Any) -> Tensor:

@@ -53,7 +53,7 @@ class FittedRV(SymbolicRandomVariable):
         next_rng, z = draw_with_next_rng(
             pt.random.normal, size=inner[1] if shape else None, rng=inner[0]
         )
-        draws = law.quantile(pt.specify_shape(z, shape) if shape else z)
+        draws = law.quantile(pt.specify_shape(z, tuple(shape)) if shape else z)
         return cls(inputs=inner, outputs=[next_rng, draws], law=law)(rng, size)
 
     def rebuild_rv(self, **kwargs: Any) -> Tensor:

@@ -17,6 +17,7 @@ from .internals import default_transform_dispatch
 from .tails import (
     LOG_2,
     LOG_ZERO,
+    SQRT_2,
     TINY,
     Tails,
     Tensor,
@@ -26,6 +27,7 @@ from .tails import (
     half_normal_tails,
     log_add,
     log_subtract,
+    log_sum,
     magnitude,
     normal_tails,
     safe_log,
@@ -44,6 +46,8 @@ def support(rv: Tensor, params: tuple[Tensor, ...]) -> Bounds:
     op = rv.owner.op
     if bounds := lookup(SUPPORT, op):
         return bounds(*params)
+    if type(op).__name__ == "LogitNormal":  # a CustomDist, with neither class nor transform
+        return 0.0, 1.0
     match default_transform_dispatch(op, rv):
         case LogTransform():
             return 0.0, None
@@ -101,6 +105,11 @@ def _kumaraswamy(x: Tensor, a: Tensor, b: Tensor) -> Tails:
     return exponential_tails(pt.log(b) + pt.switch(log_power < -30, log_power, log_hazard))
 
 
+def _gamma_quantile(z: Tensor, shape: Tensor) -> Tensor:
+    tail = pt.erfc(pt.abs(z) / SQRT_2) / 2
+    return pt.switch(z < 0, pt.gammaincinv(shape, tail), pt.gammainccinv(shape, tail))
+
+
 def _categorical(k: Tensor, p: Tensor) -> Tails:
     is_below = pt.arange(p.shape[-1]) <= k[..., None]
     return _linear((p * is_below).sum(-1), (p * ~is_below).sum(-1))
@@ -116,7 +125,7 @@ def _summed(family: Callable, support: Callable) -> Callable:
         mass = family(pt.clip(grid, lower, upper), *params)
         mass = pt.switch((lower <= grid) & (grid <= upper), mass, LOG_ZERO)
         sides = grid <= k[..., None], grid > k[..., None]
-        return Tails(*(pt.logsumexp(pt.switch(side, mass, LOG_ZERO), axis=-1) for side in sides))
+        return Tails(*(log_sum(pt.switch(side, mass, LOG_ZERO)) for side in sides))
 
     return tails
 
@@ -171,12 +180,17 @@ TAILS: dict[type, Callable[..., Tails]] = {
     pm.Poisson: lambda k, mu: gamma_tails(k + 1, pt.maximum(mu, TINY)).mirrored(),
 }
 
-# Families whose normal score, and its inverse, need no cdf.
+# Families whose normal score needs no cdf.
 SCORE: dict[type, Callable] = {
     pm.LogNormal: lambda x, mu, sigma: (pt.log(x) - mu) / sigma,
     pm.Normal: lambda x, mu, sigma: (x - mu) / sigma,
 }
+
+# Families whose quantile is known as a function of the score, and so keeps the upper tail.
 QUANTILE: dict[type, Callable] = {
+    pm.Exponential: lambda z, scale: -scale * normal_tails(z).above,
+    pm.Gamma: lambda z, alpha, scale: scale * _gamma_quantile(z, alpha),
+    pm.InverseGamma: lambda z, alpha, beta: beta / _gamma_quantile(-z, alpha),
     pm.LogNormal: lambda z, mu, sigma: pt.exp(mu + sigma * z),
     pm.Normal: lambda z, mu, sigma: mu + sigma * z,
 }

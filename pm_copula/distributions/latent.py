@@ -63,11 +63,11 @@ def _condition(scores: Scores, chol: Tensor, d: int) -> tuple[Tensor, Tensor, Te
     if not exact:
         return 0.0, 0.0, _pad(cov, scores.is_interval, len(interval))
 
-    cross = _block(corr, exact, interval) if interval else None
+    cross: Tensor = _block(corr, exact, interval) if interval else None
     if scores.is_exact is None:
         if exact != list(range(d)):
             chol = pt.linalg.cholesky(_block(corr, exact, exact))
-        inverse = pt.linalg.solve_triangular(chol, np.eye(len(exact)), lower=True)
+        inverse = pt.linalg.solve_triangular(chol, pt.as_tensor(np.eye(len(exact))), lower=True)
         white = z @ inverse.T if chol.ndim == 2 else (inverse * z[..., None, :]).sum(-1)
         log_det = pt.log(pt.diagonal(chol, axis1=-2, axis2=-1)).sum(-1)
         cross = inverse @ cross if interval else None

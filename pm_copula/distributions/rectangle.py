@@ -9,7 +9,7 @@ import pytensor
 import pytensor.tensor as pt
 from scipy.special import expit
 
-from .tails import LOG_2PI, SQRT_2, TINY, Tensor, log_normal_tail, magnitude
+from .tails import LOG_2PI, SQRT_2, TINY, Tensor, log_normal_tail, log_sum, magnitude
 
 # Quadrature nodes along each integrated axis, by the number of variables.
 NODES = {2: 24, 3: 14}
@@ -111,7 +111,7 @@ def _integrate(lower: Tensor, upper: Tensor, cov: Tensor, k: int, nodes: int) ->
     shift = slope[:, None] * first.place(u)
     rest = (cov[1:, 1:] - slope * slope[:, None])[:, :, None]
     given = _integrate(lower[1:, None] - shift, upper[1:, None] - shift, rest, k - 1, nodes)
-    return first.log_mass + pt.logsumexp(given + log_weights, axis=0)
+    return first.log_mass + log_sum(given + log_weights, axis=0)
 
 
 def _tanh_sinh(nodes: int) -> tuple[np.ndarray, np.ndarray]:

@@ -68,6 +68,12 @@ def log_add(a: Tensor, b: Tensor) -> Tensor:
     return pt.switch(a < b, b, a) + pt.log1p(pt.exp(-magnitude(a - b)))
 
 
+def log_sum(terms: Tensor, axis: int = -1) -> Tensor:
+    """Return ``log(sum(exp(terms)))``; ``pt.logsumexp`` is stable only once it is rewritten."""
+    largest = terms.max(axis, keepdims=True)
+    return largest.squeeze(axis) + pt.log(pt.exp(terms - largest).sum(axis))
+
+
 def log_subtract(a: Tensor, b: Tensor) -> Tensor:
     """Return ``log(exp(a) - exp(b))``, or about ``LOG_ZERO`` unless ``a > b``."""
     return a + safe_log(-pt.expm1(pt.minimum(b - a, 0.0)))
@@ -122,7 +128,10 @@ def exponential_tails(log_x: Tensor) -> Tails:
 def gamma_tails(shape: Tensor, x: Tensor) -> Tails:
     """Return the tails of the gamma distribution with scale 1."""
     is_below = x < shape
-    tail = pt.switch(is_below, pt.gammainc(shape, x), pt.gammaincc(shape, x))
+    below = pt.gammainc(shape, x)
+    # Short of the far tail the complement is as exact, and has the more accurate gradient.
+    above = pt.switch(below < 1 - 1e-4, 1 - below, pt.gammaincc(shape, x))
+    tail = pt.switch(is_below, below, above)
     leading = shape * pt.log(x) - x - pt.gammaln(shape) - pt.log1p(pt.abs(x - shape))
     leading += pt.switch(is_below, pt.log1p(1 / shape), 0.0)
     return Tails.from_smaller(_log_or(tail, leading), is_below)

@@ -167,16 +167,18 @@ class Family(Univariate):
             # The cast tells the gradient that a step function has no slope.
             x = pt.floor(pt.clip(x, -(2.0**62), 2.0**62)).astype("int64").astype(x.dtype)
         is_under = is_over = pt.as_tensor(np.False_)
-        if lower is None and upper is None:
-            return x, is_under, is_over
         if lower is not None:
             is_under = x < lower if self.is_integer else x <= lower
         if upper is not None:
             is_over = x >= upper
-        if lower is None or upper is None:
-            inside = upper - 1 if lower is None else lower + 1
-        else:
+        if lower is not None and upper is not None:
             inside = lower if self.is_integer else (lower + upper) / 2
+        elif lower is not None:
+            inside = lower + 1
+        elif upper is not None:
+            inside = upper - 1
+        else:
+            return x, is_under, is_over
         return pt.switch(is_under | is_over, inside, x), is_under, is_over
 
 

@@ -59,11 +59,13 @@ def test_logp_equals_scipy_for_any_correlation():
 def test_identity_correlation_gives_the_sum_of_the_marginals():
     parts = [
         pm.Weibull.dist(1.5, 2.0),
-        pm.HurdleGamma.dist(np.float64(0.7), np.float64(2), np.float64(3)),
-        *(pm.Poisson.dist(np.float64(mu)) for mu in (1, 2, 3)),
+        pm.HurdleGamma.dist(0.7, 2, 3),
+        *(pm.Poisson.dist(mu) for mu in (1, 2, 3)),
     ]
     rows = np.array([[1.0, 0, 0, 1, 7], [0.2, 1.5, 4, 2, 0]])
-    expected = sum(pm.logp(part, rows[:, j]) for j, part in enumerate(parts)).eval()
+    hurdle = np.log([0.3, 0.7 * stats.gamma(2, scale=1 / 3).pdf(1.5)])
+    expected = stats.weibull_min(1.5, scale=2).logpdf(rows[:, 0]) + hurdle
+    expected += stats.poisson([1, 2, 3]).logpmf(rows[:, 2:]).sum(1)
     np.testing.assert_allclose(logp(rows, parts, np.eye(5)), expected, rtol=0, atol=1e-9)
 
 
@@ -217,7 +219,7 @@ def test_a_symbolic_matrix_is_checked_when_it_is_used(bad):
         pm.draw(copula)
     with pm.Model() as model:
         pmc.GaussianCopula("y", pm.Normal.dist(), corr, observed=ROWS)
-    assert model.compile_logp()({}) == -np.inf
+    assert model.compile_logp(mode="FAST_COMPILE")({}) == -np.inf
 
 
 @pytest.mark.parametrize("family", [pm.Gamma, pm.Poisson])

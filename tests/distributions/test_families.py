@@ -298,7 +298,10 @@ def test_logp_and_gradient(name, interpreted, finite_differences):
     assert error < (1e-7 if major_version("pymc") < 6 and name in SINGLE_PRECISION_IN_5 else 1e-9)
     assert not np.isnan(found[-3]) and (found[-2:] == -np.inf).all()
     expected = finite_differences(lambda p: logp(p)[: len(rows)].sum(), case.params)
-    np.testing.assert_allclose(slope.eval({params: case.params}), expected, rtol=2e-5, atol=1e-6)
+    # PyMC derives this family's cdf, with a dead branch that any mode in real use rewrites away.
+    mode = "FAST_COMPILE" if name == "LogitNormal" else None
+    found = slope.eval({params: case.params}, mode=mode)
+    np.testing.assert_allclose(found, expected, rtol=2e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", CASES)

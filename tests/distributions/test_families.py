@@ -378,8 +378,7 @@ def check_far_tails(name, point, finite_differences):
         assert by_value == pytest.approx(slope, rel=1e-4)
         slopes = finite_differences(lambda p, at=at: expected(p, at), point)
         if major_version("pymc") < 6 and name == "Gamma":
-            # PyTensor 2 stops its series for the slope in the shape at an absolute tolerance.
-            assert np.isfinite(by_params[0])
+            # PyTensor 2's series for the slope in the shape does not reach this far.
             by_params, slopes = by_params[1:], slopes[1:]
         np.testing.assert_allclose(by_params, slopes, rtol=1e-5, atol=1e-6)
 

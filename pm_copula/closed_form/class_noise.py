@@ -75,7 +75,9 @@ class ClassNoise:
             return tuning.best_tails(by_df, rows, labels)
 
         grids = tuning.POOLING, tuning.RIDGES
-        choice = tuning.climb(lambda *c: calibrated(*c)[0], grids, (0.3, 0.12), (0.85, 0.01))
+        thorough = tuning.can_search(rows.sum(), len(rows), len(moments[0].mean))
+        starts = [(0.3, 0.12), (0.85, 0.01)] if thorough else [(0.1, 0.3)]
+        choice = tuning.climb(lambda *c: calibrated(*c)[0], grids, *starts)
         loss, df, power = calibrated(*choice)
         squared, c, _ = (part[every, labels] for part in distances(*choice))
         share = size / len(moments[0].mean)

@@ -7,7 +7,7 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from pm_copula.closed_form import tuning
-from pm_copula.closed_form.arrays import Array, Index
+from pm_copula.closed_form.arrays import Array, Index, divide
 from pm_copula.closed_form.copulas import Copulas, Scored, log_density_of_scores
 from pm_copula.closed_form.correlation import PairSums
 from pm_copula.closed_form.gaussian import Gaussian
@@ -37,68 +37,70 @@ class Discriminant:
 
 
 @dataclass(frozen=True)
-class _Classes:
-    """Each class's marginals and raw correlation, as some of the rows give them."""
+class _Correlations:
+    """Each class's raw correlation, as some of the rows give it."""
 
-    marginals: Marginals
-    correlation: Array
+    own: Array
     rows: Array
 
     @classmethod
-    def of(cls, marginals: Marginals, sums: Sequence[PairSums], rows: Array) -> "_Classes":
-        return cls(marginals, np.stack([part.correlation() for part in sums]), rows)
+    def of(cls, sums: Sequence[PairSums], rows: Array) -> "_Correlations":
+        return cls(np.stack([part.correlation() for part in sums]), rows)
 
     @cached_property
     def common(self) -> Array:
-        return tuning.pooled(self.correlation, self.rows + 1e-9)
+        return tuning.pooled(self.own, self.rows + 1e-9)
 
     def shrunk(self, pooling: float, ridge: float) -> Iterator[Gaussian]:
-        for own, count in zip(self.correlation, self.rows, strict=True):
-            share = count / max(self.rows.mean(), 1e-9)
+        for own, share in zip(self.own, divide(self.rows, self.rows.mean()), strict=True):
             yield Gaussian(tuning.shrunk(own, self.common, 1.0, share, pooling, ridge))
 
-    def copulas(self, pooling: float, ridge: float, df: float = np.inf) -> Copulas:
+    def copulas(self, marginals: Marginals, pooling: float, ridge: float, df: float) -> Copulas:
         matrices = [part.covariance for part in self.shrunk(pooling, ridge)]
-        return Copulas(self.marginals, np.stack(matrices), pooling, ridge, df)
+        return Copulas(marginals, np.stack(matrices), pooling, ridge, df)
 
 
 @dataclass(frozen=True)
 class _HeldOut:
-    """The rows of one fold: all of them, and class by class."""
+    """The rows of one fold, all of them and class by class, and the counts of the other rows."""
 
     labels: Index
     cells: Cells
     by_class: list[Cells]
-    counts: Counts
+    others: Counts
 
 
 @dataclass(frozen=True)
 class _Fold:
-    """Held-out rows, and the classes as the other rows give them."""
+    """Held-out rows, their scores under the ``whole`` table's marginals, and the other rows' fit."""
 
     held_out: _HeldOut
-    rest: _Classes
+    whole: Marginals
+    scores: list[Array]
+    rest: _Correlations
+
+    @classmethod
+    def of(cls, held_out: _HeldOut, whole: Marginals, sums: Sequence[PairSums]) -> "_Fold":
+        scores = [whole.scores(cells, k) for k, cells in enumerate(held_out.by_class)]
+        parts = zip(sums, scores, held_out.by_class, strict=True)
+        rest = [total - PairSums.of(own, cells.missing) for total, own, cells in parts]
+        return cls(held_out, whole, scores, _Correlations.of(rest, held_out.others.rows))
 
     @cached_property
-    def in_own_class(self) -> list[Scored]:
-        parts = enumerate(self.held_out.by_class)
-        return [Scored.of(self.rest.marginals, cells, k) for k, cells in parts]
+    def marginals(self) -> Marginals:
+        return Marginals.fit(self.whole.layout, self.held_out.others, self.whole.smoothing)
 
     @cached_property
     def in_every_class(self) -> list[tuple[Array, Array]]:
-        each = (
-            Scored.of(self.rest.marginals, self.held_out.cells, k)
-            for k in range(len(self.rest.rows))
-        )
+        each = (Scored.of(self.marginals, self.held_out.cells, k) for k in range(len(self.scores)))
         return [(scored.scores, scored.jacobian) for scored in each]
 
     def density_loss(self, pooling: float, ridge: float) -> float:
         """Return minus the log likelihood of the standardised scores."""
         loss = 0.0
         for k, normal in enumerate(self.rest.shrunk(pooling, ridge)):
-            scored, variance = self.in_own_class[k], self.rest.marginals.score_variance[k]
-            standard = scored.scores / np.sqrt(variance.clip(min=1e-3))
-            loss += np.sum(normal.distance(standard, scored.missing)) / 2
+            standard = self.scores[k] / np.sqrt(self.whole.score_variance[k].clip(min=1e-3))
+            loss += np.sum(normal.distance(standard, self.held_out.by_class[k].missing)) / 2
         return loss
 
     def class_terms(self, pooling: float, ridge: float) -> Array:
@@ -113,9 +115,10 @@ class _Fold:
     def typicality(self, pooling: float, ridge: float) -> Iterator[Array]:
         """Yield each class's surprises, distances and shares of cells present."""
         for k, normal in enumerate(self.rest.shrunk(pooling, ridge)):
-            scored, entropy = self.in_own_class[k], self.rest.marginals.curve_entropy[k]
-            squared = normal.distance(scored.scores, scored.missing)[0]
-            surprise = scored.surprise(squared, self.held_out.by_class[k], entropy)
+            cells = self.held_out.by_class[k]
+            scored = Scored.of(self.marginals, cells, k)
+            squared = normal.distance(scored.scores, cells.missing)[0]
+            surprise = scored.surprise(squared, cells, self.marginals.curve_entropy[k])
             yield np.array([surprise, squared, scored.share])
 
 
@@ -140,57 +143,51 @@ def fit_discriminant(
     for fold in tuning.folds_of(ranks, int(layout.rows), classes, width):
         values, own = sample[fold], labels[fold]
         parts = layout.cells(values), _by_class(layout, classes, values, own)
-        held_out.append(_HeldOut(own, *parts, rough.count(edges, classes, values, own)))
+        held_out.append(_HeldOut(own, *parts, counts - rough.count(edges, classes, values, own)))
+    held_out_labels = np.concatenate([part.labels for part in held_out])
+    size = np.concatenate([(~part.cells.missing).sum(axis=1) for part in held_out])[:, None]
 
     @cache
-    def fitted(smoothing: Smoothing) -> tuple[_Classes, list[_Fold], Array]:
+    def fitted(smoothing: Smoothing) -> tuple[Marginals, Sequence[PairSums], list[_Fold]]:
         marginals = Marginals.fit(layout, counts, smoothing)
-        sums = reduce(lambda *rows: _pair_sums(marginals, _by_class(layout, classes, *rows)))
-        folds = []
-        for part in held_out:
-            rest = counts - part.counts
-            others = [
-                a - b for a, b in zip(sums, _pair_sums(marginals, part.by_class), strict=True)
-            ]
-            folds.append(
-                _Fold(part, _Classes.of(Marginals.fit(layout, rest, smoothing), others, rest.rows))
-            )
-        present = np.array([part.count.diagonal().mean() for part in sums])
-        return _Classes.of(marginals, sums, counts.rows), folds, present
+        sums = reduce(partial(_pair_sums, marginals))
+        return marginals, sums, [_Fold.of(part, marginals, sums) for part in held_out]
 
-    def density_loss(*shrinkage: float) -> float:
+    def copulas(smoothing: Smoothing, pooling: float, ridge: float, df: float = np.inf) -> Copulas:
+        marginals, sums, _ = fitted(smoothing)
+        return _Correlations.of(sums, counts.rows).copulas(marginals, pooling, ridge, df)
+
+    def density_loss(smoothing: Smoothing, *shrinkage: float) -> float:
         tick()
-        return sum(fold.density_loss(*shrinkage) for fold in fitted(smoothing)[1])
+        return sum(fold.density_loss(*shrinkage) for fold in fitted(smoothing)[2])
 
     @cache
     def calibrated(smoothing: Smoothing, *shrinkage: float) -> tuple[float, float, float]:
         tick()
-        terms = np.hstack([fold.class_terms(*shrinkage) for fold in fitted(smoothing)[1]])
-        size = np.concatenate([(~part.cells.missing).sum(axis=1) for part in held_out])[:, None]
+        jacobian, *terms = np.hstack(
+            [fold.class_terms(*shrinkage) for fold in fitted(smoothing)[2]]
+        )
         by_df = {
-            df: terms[0] + log_density_of_scores(terms[1], terms[2], size, df)
+            df: jacobian + log_density_of_scores(terms[0], terms[1], size, df)
             for df in tuning.STUDENT_DF
         }
-        return tuning.best_tails(
-            by_df, counts.rows, np.concatenate([part.labels for part in held_out])
-        )
+        return tuning.best_tails(by_df, counts.rows, held_out_labels)
 
     grids = tuning.POOLING if classes > 1 else (0.3,), tuning.RIDGES
-    chosen, shrinkage = smoothing, tuning.climb(density_loss, grids, (0.3, 0.12))
-    density, classifier, power = fitted(smoothing)[0].copulas(*shrinkage), None, 1.0
+    choice = tuning.climb(density_loss, ([smoothing], *grids), (smoothing, 0.3, 0.04))
+    density, classifier, power = copulas(*choice), None, 1.0
+    present = np.array([part.count.diagonal().mean() for part in fitted(smoothing)[1]])
     if classify:
         smoothings, starts = _candidates(smoothing, layout, classes)
-        chosen, *rest = tuning.climb(lambda *c: calibrated(*c)[0], (smoothings, *grids), *starts)
-        shrinkage, (_, df, power) = tuple(rest), calibrated(chosen, *rest)
-        classifier = fitted(chosen)[0].copulas(*shrinkage, df)
+        choice = tuning.climb(lambda *c: calibrated(*c)[0], (smoothings, *grids), *starts)
+        _, df, power = calibrated(*choice)
+        classifier = copulas(*choice, df=df)
 
-    by_fold = [list(fold.typicality(*shrinkage)) for fold in fitted(chosen)[1]]
+    by_fold = [list(fold.typicality(*choice[1:])) for fold in fitted(choice[0])[2]]
     by_class = [np.hstack(parts) for parts in zip(*by_fold, strict=True)]
     surprises = Reference.of(*np.hstack(by_class)[::2])
     distances = tuple(Reference.of(*part[1:]) for part in by_class)
-    return Discriminant(
-        counts.rows, fitted(smoothing)[2], density, classifier, power, surprises, distances
-    )
+    return Discriminant(counts.rows, present, density, classifier, power, surprises, distances)
 
 
 def _candidates(smoothing: Smoothing, layout: Layout, classes: int) -> tuple[Sequence, list[tuple]]:
@@ -206,7 +203,6 @@ def _by_class(layout: Layout, classes: int, values: Array, labels: Index) -> lis
     return [layout.cells(values[labels == k]) for k in range(classes)]
 
 
-def _pair_sums(marginals: Marginals, by_class: list[Cells]) -> tuple[PairSums, ...]:
-    return tuple(
-        PairSums.of(marginals.scores(cells, k), cells.missing) for k, cells in enumerate(by_class)
-    )
+def _pair_sums(marginals: Marginals, values: Array, labels: Index) -> tuple[PairSums, ...]:
+    by_class = enumerate(_by_class(marginals.layout, len(marginals.masses), values, labels))
+    return tuple(PairSums.of(marginals.scores(cells, k), cells.missing) for k, cells in by_class)

@@ -57,7 +57,14 @@ class Gaussian:
 
     def whiten(self, values: Array) -> Array:
         """Decorrelate complete rows."""
-        return linalg.blas.dtrmm(1.0, self.whitener, values.T, lower=True).T
+        size = len(self.covariance)
+        white = np.empty((len(values), size))
+        # Going in strips skips most of the triangle of zeros.
+        for strip in blocks(size, 1, 200):
+            np.matmul(
+                values[:, : strip.stop], self.whitener[strip, : strip.stop].T, out=white[:, strip]
+            )
+        return white
 
     def marginal(self, kept: Mask) -> "Gaussian":
         """Return the distribution of some coordinates."""

@@ -91,6 +91,23 @@ class Points:
         """Return some rows."""
         return Points(self.location[rows], self.weight[rows], self.variance[rows])
 
+    def coarsened(self, width: Array) -> "Points":
+        """Join the points that lie close together for kernels of this ``width``.
+
+        Each row's count, mean and variance are kept.
+        """
+        offset = self.location - self.location[:, :1]
+        # Slots are half a kernel wide, and an irrational phase keeps ties off their edges.
+        slot = np.floor(2 * offset / width + 1 / np.pi)
+        slot = np.pad(np.cumsum(np.diff(slot) > 0, axis=1), ((0, 0), (1, 0)))
+        shape = len(slot), slot.max() + 1
+        cell = (slot + shape[1] * np.arange(len(slot))[:, None]).ravel()
+        terms = self.weight, self.weight * offset, self.weight * (offset**2 + self.variance)
+        sums = (
+            np.bincount(cell, term.ravel(), shape[0] * shape[1]).reshape(shape) for term in terms
+        )
+        return Histogram(np.broadcast_to(self.location[:, :1], shape), *sums).points()
+
     def moments(self) -> tuple[Array, Array, Array]:
         """Return each row's count, mean and sum of squared deviations, as columns."""
         count = self.weight.sum(axis=1, keepdims=True)

@@ -221,7 +221,9 @@ def _curves(layout: Layout, histogram: Histogram, smoothing: str | tuple[str, st
     points = Points(
         mean + keep * (points.location - mean), points.weight, keep**2 * points.variance
     )
-    return kernel_curve(points, share * scale, scale, bounds, bounds, knots=25)
+    return kernel_curve(
+        points.coarsened(share * scale), share * scale, scale, bounds, bounds, knots=25
+    )
 
 
 def _points(histogram: Histogram, columns: np.ndarray) -> Points:

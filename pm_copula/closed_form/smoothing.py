@@ -8,6 +8,7 @@ from pm_copula.closed_form.arrays import Array, blocks, interpolate_rows
 from pm_copula.closed_form.curve import Curve
 from pm_copula.closed_form.histogram import Points
 from pm_copula.closed_form.tails import POWER, TAILS, tail_pair
+from pm_copula.closed_form.threads import in_threads
 
 Bounds = tuple[float | None, float | None]
 KERNEL_REACH = 4.0
@@ -144,22 +145,30 @@ def _place_knots(
 def _kernel_sums(
     grid: Array, x: Array, weight: Array, width: Array, walls: Array
 ) -> tuple[Array, Array]:
-    cdf, pdf = np.zeros_like(grid), np.zeros_like(grid)
-    images = [(np.arange(len(x)), x)]
-    for wall in walls.T:
-        rows = np.flatnonzero(np.isfinite(wall))
-        images.append((rows, 2 * wall[rows, None] - x[rows]))
-    for rows, centres in images:
-        for block in blocks(len(rows), grid.shape[1] * x.shape[1], 100_000):
-            row = rows[block]
-            z = (grid[row, :, None] - centres[block, None, :]) / width[row, None, :]
+    def of_block(rows: slice) -> Array:
+        sums = np.zeros((2, *grid[rows].shape))
+        images = [(slice(None), x[rows])]
+        for wall in walls[rows].T:
+            walled = np.flatnonzero(np.isfinite(wall))
+            images.append((walled, 2 * wall[walled, None] - x[rows][walled]))
+        for row, centres in images:
+            unit, w = 1 / width[rows][row], weight[rows][row]
+            z = grid[rows][row, :, None] - centres[:, None, :]
+            z *= unit[:, None, :]
             # Most kernels are out of a knot's reach, and the special functions are the cost.
-            near = abs(z) < 2 * KERNEL_REACH
-            step, bell = (z > 0).astype(float), np.zeros_like(z)
-            step[near], bell[near] = ndtr(z[near]), np.exp(-0.5 * z[near] ** 2)
-            cdf[row] += np.einsum("rkp,rp->rk", step, weight[row])
-            pdf[row] += np.einsum("rkp,rp->rk", bell, weight[row] / width[row])
-    return cdf, pdf / np.sqrt(2 * np.pi)
+            near = np.flatnonzero((abs(z) < 1.5 * KERNEL_REACH) & (w > 0)[:, None, :])
+            step, bell, z = (z > 0).astype(float), np.zeros(z.shape), z.take(near)
+            step.put(near, ndtr(z))
+            bell.put(near, np.exp(-0.5 * z * z) / np.sqrt(2 * np.pi))
+            sums[0, row] += (step @ w[..., None])[..., 0]
+            sums[1, row] += (bell @ (w * unit)[..., None])[..., 0]
+        return sums
+
+    width = np.broadcast_to(width, x.shape)
+    cdf, pdf = np.hstack(
+        list(in_threads(of_block, blocks(len(x), grid.shape[1] * x.shape[1], 200_000)))
+    )
+    return cdf, pdf
 
 
 def empirical_curve(points: Points, scale: Array, bounds: Array, tails: tuple[str, str]) -> Curve:

@@ -9,7 +9,7 @@ import numpy as np
 from pm_copula.closed_form.arrays import Array, Index, divide
 
 POOLING = (0.0, 0.1, 0.3, 0.6, 0.85, 1.0)
-RIDGES = (1e-4, 1e-3, 0.003, 0.01, 0.04, 0.12, 0.3, 0.6, 0.8, 1.0)
+RIDGES = (1e-4, 1e-3, 0.003, 0.01, 0.04, 0.12, 0.3, 0.6, 0.8, 0.9, 1.0)
 # The first stands for the normal.
 STUDENT_DF = (1e6, 40.0, 12.0, 4.0)
 TUNING_ROWS = 4_000

@@ -11,6 +11,7 @@ from pm_copula.closed_form.layout import Counts, Layout
 
 KNOTS = 8
 HEAVY_SHARE = 0.1
+TRUSTED_SCORE = 2.0
 STRAIGHT_REACH = 4.0
 
 
@@ -117,4 +118,6 @@ def _knots(values: Array, share: Array) -> tuple[Array, Array]:
     apart = abs(even[:, None] - fixed).min(axis=1) > 1e-3
     chosen = np.union1d(even[apart], fixed)
     knots, first = np.unique(np.interp(chosen, score, values), return_index=True)
-    return knots, chosen[first]
+    # The outermost scores rest on a few rows each, so they are drawn in, as in winsorising.
+    inner = chosen[first].clip(-TRUSTED_SCORE, TRUSTED_SCORE)
+    return knots, inner + (chosen[first] - inner) / 3

@@ -1,6 +1,6 @@
 """Training rows, as a fit sees them: sums over their parts, and a sample."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Protocol
@@ -9,6 +9,7 @@ import numpy as np
 
 from pm_copula.closed_form.arrays import BLOCK_CELLS, Array, Index, blocks
 from pm_copula.closed_form.partitions import Summary, add, deal, row_key
+from pm_copula.closed_form.threads import in_threads
 from pm_copula.data.schema import Rows, Schema
 
 
@@ -49,16 +50,20 @@ class InMemory:
     def reduce(self, summarise: Callable[[Rows], Summary]) -> Summary:
         """Sum the summaries of the blocks. Correlated rows are one block."""
 
-        def of_block(block: slice) -> Summary:
-            self.tick()
-            return summarise(self.rows.take(block))
+        def summaries() -> Iterator[Summary]:
+            for summary in in_threads(lambda block: summarise(self.rows.take(block)), parts):
+                self.tick()
+                yield summary
 
         width = self.rows.features.shape[1]
         # A summary may be as large as width², so a block should be well larger than that.
-        parts = blocks(len(self.rows), width, max(BLOCK_CELLS, 10 * width**2))
-        return reduce(
-            add, map(of_block, parts if self.rows.covariance.independent else [slice(None)])
+        cells = max(BLOCK_CELLS, 10 * width**2)
+        parts = (
+            blocks(len(self.rows), width, cells)
+            if self.rows.covariance.independent
+            else [slice(None)]
         )
+        return reduce(add, summaries())
 
     def reduce_labels(self, summarise: Callable[[Array], Summary]) -> Summary:
         """Summarise the labels."""
@@ -69,9 +74,9 @@ class InMemory:
         """A number for each row that no reordering, renaming or change of units alters."""
         rows, label = self.rows, self.schema.label
         key = np.zeros(len(rows))
+        # Covariates are left out, so that repeating one changes nothing.
         for values, columns in (
             (rows.features, self.schema.features),
-            (rows.covariates, self.schema.covariates),
             (rows.label[:, None], [label] if label and label.form != "level" else []),
         ):
             if unordered := [j for j, column in enumerate(columns) if column.unordered]:

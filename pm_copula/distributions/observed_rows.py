@@ -1,5 +1,6 @@
 """A table's rows as an observed variable whose likelihood comes from a closed form."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pytensor.gradient import disconnected_grad
 from pytensor.graph import Apply, Op
+from pytensor.link.numba.dispatch import numba_funcify
 from pytensor.tensor import TensorVariable
 
 from pm_copula.closed_form.arrays import Array
@@ -19,26 +21,33 @@ LogP = Callable[[TensorVariable, TensorVariable], TensorVariable]
 
 
 class ClosedForm(Op):
-    """A NumPy function of the rows.
+    """A NumPy function, whose results have known shapes.
 
-    Observed rows are constant, so PyTensor calls it once, while it rewrites the graph. Samplers
-    then see only the result, on any backend.
+    Observed rows are constant, so PyTensor calls a function of them once, while it rewrites the
+    graph. Samplers then see only the result, on any backend.
     """
 
     def __init__(
-        self, function: Callable[[Array], Sequence[Array]], shapes: Sequence[tuple[int, ...]]
+        self, function: Callable[..., Sequence[Array]], shapes: Sequence[tuple[int, ...]]
     ) -> None:
         self.function, self.shapes = function, shapes
 
     def make_node(self, *inputs: Any) -> Apply:
-        """Apply the function to a matrix."""
+        """Apply the function."""
         outputs = [pt.tensor(dtype="float64", shape=shape) for shape in self.shapes]
-        return Apply(self, [pt.as_tensor(inputs[0])], outputs)
+        return Apply(self, [pt.as_tensor(value) for value in inputs], outputs)
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Any) -> None:
         """Call the function."""
-        for output, value in zip(outputs, self.function(inputs[0]), strict=True):
+        for output, value in zip(outputs, self.function(*inputs), strict=True):
             output[0] = np.ascontiguousarray(value)
+
+
+@numba_funcify.register(ClosedForm)
+def _call_from_numba(op: ClosedForm, node: Apply, **kwargs: Any) -> Callable:
+    # Calling back into Python is the intent here, so PyTensor's warning of it would mislead.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return numba_funcify.dispatch(object)(op, node=node, **kwargs)
 
 
 def class_logp(log_likelihood: ClosedForm) -> LogP:
@@ -87,20 +96,18 @@ def observed_rows(
 ) -> TensorVariable:
     """Register ``values`` in the current model. ``parameter`` has an entry for each row."""
 
-    def random(parameter: Array, _: Array, rng: np.random.Generator, size: Any) -> Array:
-        shape = tuple(size if size is not None else values.shape[:1])
-        core = parameter.shape[parameter.ndim - core_dims :]
-        each = np.broadcast_to(parameter, shape + core).reshape(-1, len(values), *core)
-        return np.stack([draw(rng, one) for one in each]).reshape(*shape, values.shape[1])
+    def from_seed(seed: Array, parameter: Array) -> list[Array]:
+        return [draw(np.random.default_rng(int(seed * 2**53)), parameter)]
 
-    core_dims = parameter.ndim - 1
+    def random(parameter: TensorVariable, size: Any) -> TensorVariable:
+        return ClosedForm(from_seed, [values.shape])(pm.Uniform.dist(), parameter)
+
     return pm.CustomDist(
         name,
         parameter,
-        np.zeros(values.shape[1]),  # only its length matters: PyTensor reads the shape from it
-        logp=lambda value, parameter, _: logp(value, parameter),
-        random=random,
-        signature=f"({'k' * core_dims}),(d)->(d)",
+        dist=random,
+        logp=logp,
+        signature=f"({'k' * (parameter.ndim - 1)})->(d)",
         # As a tensor, NaN reaches the likelihood, which marginalises it, and PyMC imputes nothing.
         observed=pt.as_tensor(values),
         dims=dims,

@@ -11,6 +11,7 @@ import xarray as xr
 from pm_copula.closed_form.arrays import Array, blocks
 from pm_copula.closed_form.quadrature import Densities
 from pm_copula.closed_form.tally import Tally
+from pm_copula.closed_form.threads import in_threads
 from pm_copula.data.column import UNSEEN, Column, level_array
 from pm_copula.data.progress import progress
 from pm_copula.data.results import obs_coordinate
@@ -72,10 +73,11 @@ class Query(Generic[Fitted]):
     def map(self, function: Callable[[Rows, slice], Any], label: Array | None = None) -> Array:
         """Join what ``function`` gives for each block of rows, which get ``label`` as theirs."""
         rows = self.rows if label is None else replace(self.rows, label=label)
-        joined = None
+        joined, parts = None, list(blocks(len(rows), self.fit.cells_per_row, BLOCK_CELLS))
         with progress("Scoring rows", len(rows), self.progressbar) as advance:
-            for block in blocks(len(rows), self.fit.cells_per_row, BLOCK_CELLS):
-                part = np.asarray(function(rows.take(block), block))
+            for block, part in zip(
+                parts, in_threads(lambda b: function(rows.take(b), b), parts), strict=True
+            ):
                 joined = np.empty((len(rows), *part.shape[1:])) if joined is None else joined
                 joined[block] = part
                 advance(len(part))

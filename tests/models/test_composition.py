@@ -1,0 +1,316 @@
+"""Fitted models inside the user's own PyMC model."""
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+import xarray as xr
+from scipy import integrate, stats
+from scipy.special import logsumexp, softmax
+
+import pm_copula as pmc
+
+UNCOMPILED = {"mode": "FAST_COMPILE"}
+NUTS = {"chains": 2, "cores": 1, "progressbar": False, "random_seed": 0}
+CLASSIFIERS = [pmc.YADA, pmc.MBIClassifier, pmc.CopulaClassifier]
+REGRESSORS = [pmc.MBIRegressor, pmc.CopulaRegressor]
+
+
+@pytest.fixture(scope="module")
+def rows(penguins):
+    return penguins.iloc[[0, 3, 8, 160, 300]]
+
+
+def row_logp(model, name):
+    return model.compile_logp(model[name], sum=False, **UNCOMPILED)
+
+
+@pytest.mark.parametrize("kind", CLASSIFIERS)
+def test_a_latent_class_has_the_posterior_of_predict(penguins, rows, kind):
+    fitted, shares = (
+        kind(**({} if kind is pmc.MBIClassifier else {"temperature": 3})).fit(penguins, "species"),
+        np.array([0.2, 0.7, 0.1]),
+    )
+    with pm.Model() as model:
+        fitted.observe("latent", rows, label=pm.Categorical("label", shares, shape=5))
+        fitted.observe("summed", rows, prior=dict(zip(fitted.classes_, shares, strict=True)))
+        fitted.observe("known", rows, label="species")
+    assert [rv.name for rv in model.free_RVs] == ["label"]
+    logp = row_logp(model, "latent")
+    joint = np.column_stack([logp({"label": np.full(5, k)})[0] for k in range(3)]) + np.log(shares)
+    np.testing.assert_allclose(
+        softmax(joint, axis=1), fitted.predict_proba(rows, prior=shares), atol=1e-10
+    )
+    point = {"label": np.array([0, 0, 0, 2, 1])}
+    np.testing.assert_allclose(row_logp(model, "summed")(point)[0], logsumexp(joint, axis=1))
+    np.testing.assert_allclose(row_logp(model, "known")(point)[0], logp(point)[0])
+
+
+@pytest.mark.parametrize(
+    "fitted",
+    [pmc.MBIRegressor(), pmc.MBIRegressor(basis="spline"), pmc.CopulaRegressor(temperature=2)],
+    ids=repr,
+)
+def test_a_latent_target_has_the_posterior_of_predict(penguins, rows, fitted):
+    fitted.fit(penguins.dropna(), "body_mass_g", covariates="sex")
+    with pm.Model() as model:
+        fitted.observe("birds", rows, target=pm.Normal("mass", 4000, 500, shape=5))
+    grid, logp = np.linspace(2000, 7000, 26), row_logp(model, "birds")
+    density = np.exp(
+        np.column_stack([logp({"mass": np.full(5, t)})[0] for t in grid])
+    ) * stats.norm(4000, 500).pdf(grid)
+    expected = fitted.predict(rows, prior=stats.norm(4000, 500), grid=grid).closed_form["density"]
+    np.testing.assert_allclose(
+        density / integrate.trapezoid(density, grid)[:, None], expected, rtol=1e-7
+    )
+
+    mass, step, total = (
+        np.linspace(3100, 5900, 5),
+        0.01 * np.eye(5),
+        model.compile_logp(**UNCOMPILED),
+    )
+    differences = [(total({"mass": mass + h}) - total({"mass": mass - h})) / 0.02 for h in step]
+    np.testing.assert_allclose(
+        model.compile_dlogp(**UNCOMPILED)({"mass": mass}), differences, rtol=1e-4
+    )
+
+
+@pytest.mark.parametrize("kind", CLASSIFIERS + REGRESSORS)
+def test_the_distribution_has_the_closed_forms_density_and_draws(penguins, kind):
+    table = penguins.dropna().drop(columns=["island", "year", "sex"])
+    name, label = ("species", "Gentoo") if kind in CLASSIFIERS else ("body_mass_g", 5000)
+    table = table if kind in CLASSIFIERS else table.drop(columns="species")
+    fitted, rows = (
+        kind().fit(table, name),
+        table.iloc[::40].assign(bill_length_mm=np.linspace(20, 70, 9)),
+    )
+    dist = fitted.dist(label)
+    np.testing.assert_allclose(
+        pm.logp(dist, fitted.encode(rows).values).eval(**UNCOMPILED),
+        fitted.log_density(rows, label=label),
+        atol=1e-8,
+        rtol=0,
+    )
+    ours = fitted.encode(pmc.to_frame(fitted.sample(2000, label=label, random_seed=0))).values
+    theirs = pm.draw(
+        pm.distributions.shape_utils.change_dist_size(dist, 2000), random_seed=0, **UNCOMPILED
+    )
+    np.testing.assert_allclose(
+        (ours.mean(axis=0) - theirs.mean(axis=0)) / ours.std(axis=0), 0, atol=0.12
+    )
+    np.testing.assert_allclose(ours.std(axis=0), theirs.std(axis=0), rtol=0.12)
+
+
+@pytest.mark.parametrize("kind", CLASSIFIERS + REGRESSORS)
+def test_prior_predictive_rows_follow_their_labels(penguins, rows, kind):
+    with pm.Model():
+        if kind in CLASSIFIERS:
+            kind().fit(penguins, "species").observe(
+                "birds", rows, prior=pt.as_tensor(np.eye(3)[[0, 0, 0, 2, 2]])
+            )
+        else:
+            kind().fit(penguins.dropna(), "body_mass_g").observe(
+                "birds", rows, target=pm.Normal("mass", [3300] * 3 + [5600] * 2, 10)
+            )
+        idata = pm.sample_prior_predictive(30, random_seed=0, compile_kwargs=UNCOMPILED)
+    flipper = (
+        idata.prior_predictive["birds"]
+        .sel(birds_feature="flipper_length_mm")
+        .mean(("chain", "draw"))
+    )
+    assert flipper["birds_obs"].values.tolist() == rows.index.tolist()
+    assert flipper[:3].max() < 200 < 210 < flipper[3:].min()
+
+
+def test_mistakes_are_named(penguins, rows):
+    classifier, regressor = (
+        pmc.MBIClassifier().fit(penguins, "species"),
+        pmc.MBIRegressor().fit(penguins.dropna(), "body_mass_g"),
+    )
+    with pm.Model():
+        for fitted, options, message in (
+            (classifier, {"prior": pm.Dirichlet("share", np.ones(2))}, r"shape \(5, 3\)"),
+            (classifier, {"prior": "uniform", "label": "Adelie"}, "only one"),
+            (classifier, {"label": "Emperor"}, "Emperor"),
+            (classifier, {"target": 1.0}, "regressors"),
+            (regressor, {}, "needs target="),
+        ):
+            with pytest.raises(ValueError, match=message):
+                fitted.observe("birds", rows, **options)
+
+
+def overlapping(rng, shares, n):
+    label = rng.choice(len(shares), n, p=shares)
+    return pd.DataFrame(
+        rng.normal(size=(n, 2)) + 1.2 * np.array([[0, 0], [1, 0], [0, 1]])[label]
+    ), label
+
+
+@pytest.fixture(scope="module")
+def shifted():
+    rng = np.random.default_rng(0)
+    fitted = pmc.YADA().fit(*overlapping(rng, [1 / 3] * 3, 9000))
+    new, label = overlapping(rng, [0.75, 0.2, 0.05], 400)
+    with pm.Model():
+        fitted.observe("rows", new, prior=pm.Dirichlet("share", np.ones(3)))
+        idata = pm.sample(**NUTS)
+        pm.compute_log_likelihood(idata, progressbar=False)
+        pm.sample_posterior_predictive(idata.isel(draw=slice(20)), progressbar=False)
+    return fitted, new, label, idata
+
+
+def test_a_shifted_mix_is_recovered_where_counting_is_biased(shifted):
+    fitted, new, _, idata = shifted
+    low, high = idata.posterior["share"].quantile([0.025, 0.975], ("chain", "draw"))
+    assert ((low < [0.75, 0.2, 0.05]) & (high > [0.75, 0.2, 0.05])).all()
+    assert (fitted.predict(new).closed_form["map"] == 0).mean() < low[0] - 0.1
+    assert np.isfinite(az.loo(idata, pointwise=True).pareto_k).all()
+
+
+def test_draws_as_the_prior_give_the_exact_label_posterior(shifted):
+    fitted, new, _, idata = shifted
+    likelihood = fitted.predict_proba(new, prior="uniform").values
+    a, b = np.meshgrid(*[np.arange(0.0025, 1, 0.005)] * 2)
+    shares = np.column_stack([a.ravel(), b.ravel(), 1 - a.ravel() - b.ravel()])
+    shares = shares[shares[:, 2] > 0]
+    evidence = likelihood @ shares.T
+    exact = likelihood * ((softmax(np.log(evidence).sum(axis=0)) / evidence) @ shares)
+    for prior in (idata, idata.posterior["share"]):
+        np.testing.assert_allclose(fitted.predict_proba(new, prior=prior), exact, atol=0.02)
+
+
+def test_one_rows_evidence_is_not_counted_twice(penguins):
+    # With one row, the posterior of the shares is a known mixture of Dirichlets.
+    fitted, row = (
+        pmc.MBIClassifier().fit(penguins.dropna()[["species", "body_mass_g"]], "species"),
+        penguins.iloc[[7]],
+    )
+    exact, rng = fitted.predict_proba(row, prior="uniform").values[0], np.random.default_rng(0)
+    shares = rng.gamma(1 + np.eye(3)[rng.choice(3, 40_000, p=exact)])
+    draws = xr.DataArray(
+        (shares / shares.sum(axis=1, keepdims=True))[None], dims=("chain", "draw", "class")
+    )
+    np.testing.assert_allclose(fitted.predict_proba(row, prior=draws)[0], exact, atol=0.005)
+    assert (
+        abs(fitted.predict_proba(row, prior=draws.mean(("chain", "draw")))[0] - exact).max() > 0.03
+    )
+
+
+@pytest.mark.slow
+def test_intervals_for_the_mix_are_honest():
+    rng, covered = np.random.default_rng(1), []
+    fitted = pmc.MBIClassifier().fit(*overlapping(rng, [1 / 3] * 3, 20_000))
+    truth, site = rng.dirichlet(np.ones(3), 60), np.repeat(np.arange(60), 100)
+    new = pd.concat([overlapping(rng, shares, 100)[0] for shares in truth], ignore_index=True)
+    with pm.Model():
+        fitted.observe("rows", new, prior=pm.Dirichlet("share", np.ones((60, 3)))[site])
+        low, high = (
+            pm.sample(500, tune=500, **NUTS)
+            .posterior["share"]
+            .quantile([0.05, 0.95], ("chain", "draw"))
+        )
+    covered = ((low < truth) & (high > truth)).mean()
+    assert 0.83 <= covered <= 0.96
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "sampler"), [(pmc.MBIRegressor, "nutpie"), (pmc.CopulaRegressor, "pymc")]
+)
+def test_a_hierarchical_prior_on_the_target_beats_a_uniform_one(kind, sampler):
+    rng = np.random.default_rng(2)
+
+    def features(target):
+        return target[:, None] * [0.1, -0.1, 0.05] + rng.normal(size=(len(target), 3))
+
+    target, site = rng.uniform(10, 80, 2000), np.repeat(np.arange(4), 30)
+    fitted, truth = (
+        kind().fit(features(target), target),
+        rng.normal(np.array([30, 40, 50, 60])[site], 4),
+    )
+    new = features(truth)
+    with pm.Model():
+        age = pm.Deterministic(
+            "target",
+            pm.Normal("centre", 45, 20, shape=4)[site]
+            + pm.HalfNormal("spread", 10) * pm.Normal("offset", shape=120),
+        )
+        fitted.observe("rows", new, target=age)
+        idata = pm.sample(500, tune=500, nuts_sampler=sampler, **NUTS)
+    pooled = idata.posterior["target"].mean(("chain", "draw")).values
+    assert (
+        abs(pooled - truth).mean()
+        < 0.75 * pmc.score(fitted.predict(new, prior="uniform"), truth)["mae"]
+    )
+    np.testing.assert_allclose(
+        fitted.predict(new, prior=idata).closed_form["mean"], pooled, atol=0.2
+    )
+
+
+def test_inverting_exact_draws_gives_the_closed_form(penguins):
+    table = penguins.dropna()[["body_mass_g", "bill_length_mm", "flipper_length_mm", "year"]]
+    rows, grid = (
+        table.iloc[::70].assign(bill_length_mm=[40, np.nan, 45, 50, 47]),
+        np.linspace(2500, 6500, 41),
+    )
+    fitted = pmc.MBIRegressor().fit(table, "body_mass_g", covariates="year")
+    draws = fitted.sample_posterior(draws=2000, random_seed=0).posterior
+    B, T = draws["coefficients"], draws["covariance"].copy(data=np.linalg.inv(draws["covariance"]))
+    year = xr.DataArray(rows["year"].to_numpy(), dims="obs")
+
+    def mean(mass):
+        return sum(
+            B.sel(regressor=name, drop=True) * x
+            for name, x in (("body_mass_g", mass), ("intercept", 1), ("year", year))
+        )
+
+    found, expected = (
+        pmc.invert(rows, mean, T, grid=grid, prior=stats.norm(4000, 900)),
+        fitted.predict(rows, grid=grid, prior=stats.norm(4000, 900)),
+    )
+    np.testing.assert_allclose(
+        found.closed_form["density"], expected.closed_form["density"], atol=1e-5
+    )
+
+    fitted = pmc.MBIClassifier().fit(table.drop(columns="year"), penguins["species"])
+    draws = fitted.sample_posterior(draws=2000, random_seed=0).posterior
+    means = (
+        draws["coefficients"].rename(regressor="category").assign_coords(category=fitted.classes_)
+    )
+    found = pmc.invert(
+        rows,
+        lambda k: means.sel(category=k),
+        draws["covariance"].copy(data=np.linalg.inv(draws["covariance"])),
+        categories=fitted.classes_,
+    )
+    np.testing.assert_allclose(
+        found.closed_form["probability"], fitted.predict_proba(rows, prior="uniform"), atol=0.01
+    )
+
+
+@pytest.mark.slow
+def test_a_non_linear_mean_with_a_shrinkage_prior_is_inverted():
+    rng, slopes = np.random.default_rng(3), np.array([2, -1.5, 0, 0])
+
+    def simulate(n):
+        target = rng.uniform(0, 5, n)
+        return np.exp(-0.8 * target)[:, None] * slopes + 0.05 * rng.normal(size=(n, 4)), target
+
+    (Y, target), (new, truth) = simulate(150), simulate(300)
+    with pm.Model():
+        B = pm.Laplace("B", 0, pm.HalfNormal("scale", 2), shape=(1, 4))
+        T = pm.Deterministic("T", pt.diag(pm.HalfNormal("sd", 0.5, shape=4) ** -2))
+        pmc.MGLM("Y", pt.exp(-pm.HalfNormal("rate", 2) * target)[:, None], B, T, observed=Y)
+        draws = pm.sample(400, tune=500, **NUTS).posterior
+    idata = pmc.invert(
+        new,
+        lambda t: np.exp(-draws["rate"] * t) * draws["B"][:, :, 0],
+        draws["T"],
+        grid=np.linspace(0, 5, 251),
+        progressbar=False,
+    )
+    linear = pmc.score(pmc.MBIRegressor().fit(Y, target).predict(new, prior="uniform"), truth)
+    assert pmc.score(idata, truth)["mae"] < 0.75 * linear["mae"]
+    assert 0.85 <= pmc.score(idata, truth)["coverage"] <= 0.95

@@ -16,7 +16,7 @@ TRIAL_CORRELATIONS = 0.999 * np.sin(np.linspace(0, np.pi / 2, 33))
 FLAT = 0.05
 # The least variance that a mix of latent columns with atoms keeps, given the continuous ones:
 # from where the estimates agree with each other, to where they are far from it.
-LEAST_VARIANCE = (0.02, 0.2)
+LEAST_VARIANCE = (0.02, 0.1)
 
 
 @dataclass(frozen=True)

@@ -42,14 +42,14 @@ class Curve:
     def evaluate(self, x: ArrayLike, row: ArrayLike = 0) -> tuple[Array, Array, Array]:
         """Return the log density at ``x``, the mass below it and the mass above it."""
         x, row = np.broadcast_arrays(np.atleast_1d(np.asarray(x, float)), np.asarray(row, np.intp))
-        x0, width, y0, height, d0, d1 = self._segment(self.knots, row, x)
+        x0, width, y0, y1, d0, d1 = self._segment(self.knots, row, x)
         position = (x - x0) / width
         t = position.clip(0, 1)
-        secant, both = height / width, t * (1 - t)
+        secant, both = (y1 - y0) / width, t * (1 - t)
         weight = secant / (secant + (d0 + d1 - 2 * secant) * both)
         log_density = np.log(weight**2 * (d1 * t**2 + 2 * secant * both + d0 * (1 - t) ** 2))
         below = y0 + width * weight * (secant * t**2 + d0 * both)
-        above = (1 - below).clip(min=0)
+        above = 1 - y1 + width * weight * (secant * (1 - t) ** 2 + d1 * both)
 
         for side, outside in enumerate((position < 0, position > 1)):
             if outside.any():
@@ -61,8 +61,8 @@ class Curve:
     def quantile(self, below: ArrayLike, above: ArrayLike, row: ArrayLike = 0) -> Array:
         """Invert the cdf. ``above`` is ``1 - below``, given apart to keep the right tail exact."""
         below, above, row = np.broadcast_arrays(np.atleast_1d(below), above, row)
-        x0, width, y0, height, d0, d1 = self._segment(self.cdf, row, below)
-        secant, share = height / width, ((below - y0) / height).clip(0, 1)
+        x0, width, y0, y1, d0, d1 = self._segment(self.cdf, row, below)
+        secant, share = (y1 - y0) / width, ((below - y0) / (y1 - y0)).clip(0, 1)
         b = d0 - share * (d0 + d1 - 2 * secant)
         root = np.sqrt((b**2 + 4 * (secant - b) * secant * share).clip(min=0))
         # Of the two forms of the quadratic's root, take the one that does not cancel.
@@ -81,8 +81,8 @@ class Curve:
         left = locate(table, row, value, table.shape[1] - 1)
         right = left + 1
         x0, y0 = self.knots.take(left), self.cdf.take(left)
-        width, height = self.knots.take(right) - x0, self.cdf.take(right) - y0
-        return x0, width, y0, height, self.pdf.take(left), self.pdf.take(right)
+        width = self.knots.take(right) - x0
+        return x0, width, y0, self.cdf.take(right), self.pdf.take(left), self.pdf.take(right)
 
     def _edge(self, side: int, row: Index) -> tuple[Array, Array, Array]:
         return self.knots[row, -side], abs(side - self.cdf[row, -side]), self.tail_scale[row, side]

@@ -169,6 +169,10 @@ class Marginals:
             density, below, above = self.curve.evaluate(
                 cells.value[piece], self._curve_row[k].take(j)
             )
+            if np.isfinite(self.layout.bounds).any():
+                # The score on a bound is infinite, so a value there stands half a row inside.
+                on_bound = cells.value[piece, None] == self.layout.bounds[j]
+                below[on_bound[:, 0]] = above[on_bound[:, 1]] = 0.5 / self.layout.rows
             part = share.take(j)
             log_density[piece] = density + log(share).take(j)
             score[piece] = normal_score(

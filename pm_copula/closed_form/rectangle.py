@@ -9,7 +9,6 @@ from pm_copula.closed_form.tails import normal_logpdf
 
 SWEEPS = 4
 GIBBS_SWEEPS = 50
-MAX_SHIFT = 3.0
 FAR = 1e6
 
 
@@ -104,12 +103,10 @@ def sequential_log_density(covariance: Array, resolved: Array, lower: Array, upp
         log_mass, moved, variance = _truncated_moments(low, high)
         exact = low == high
         log_density += np.where(exact, normal_logpdf(low) - np.log(sd), log_mass)
-        # A column that is less certain than assumed passes on less of its surprise.
-        trust = np.sqrt(column[0]) / sd
-        # The fixed weights can overshoot, so after the continuous columns surprises are capped.
-        cap = np.inf if resolved[i] == 1 else MAX_SHIFT
-        shift[i] = (np.where(exact, low, moved) * trust).clip(-cap, cap)
-        excess[i] = resolved[i] - np.where(exact, 1, 1 - variance) * trust**2
+        # The regression weights stay fixed, so a column passes on its surprise in its own units.
+        scale = sd / np.sqrt(column[0])
+        shift[i] = np.where(exact, low, moved) * scale
+        excess[i] = resolved[i] - np.where(exact, 1, 1 - variance) * scale**2
     return log_density
 
 

@@ -28,6 +28,12 @@ class Rows:
     label: Array
     covariance: RowCovariance
 
+    @classmethod
+    def of_features(cls, features: Array) -> "Rows":
+        """Wrap independent rows that have no covariates."""
+        covariance = RowCovariance.checked(None, len(features))
+        return cls(features, features[:, :0], np.zeros(len(features)), covariance)
+
     def __len__(self) -> int:
         return len(self.features)
 

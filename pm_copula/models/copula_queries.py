@@ -9,7 +9,6 @@ import pandas as pd
 import xarray as xr
 
 from pm_copula.closed_form.arrays import Array, draw_index
-from pm_copula.closed_form.row_covariance import RowCovariance
 from pm_copula.data.column import UNSEEN, level_array
 from pm_copula.data.limits import MAX_CELLS, check_count, check_size
 from pm_copula.data.results import as_draws, result
@@ -70,8 +69,7 @@ def from_scores(fit: CopulaFit, scores: Any, label: Any) -> pd.DataFrame:
         raise ValueError(f"The scores need the {len(fit.coding.source)} columns of encode().")
     if label is None and fit.schema.classes:
         raise ValueError(f"from_scores needs a label, one of {list(fit.schema.classes)}.")
-    rows = Rows(z, z[:, :0], np.zeros(len(z)), table.covariance)
-    labels = Query(fit, table, rows).label_or_best(label)
+    labels = Query(fit, table, Rows.of_features(z)).label_or_best(label)
     coded = np.empty_like(z)
     for k in np.unique(labels).astype(int):
         coded[labels == k] = fit.density.marginals.values(np.nan_to_num(z[labels == k]), k)
@@ -118,25 +116,18 @@ def impute(fit: CopulaFit, X: Any, draws: int, random_seed: Any) -> Any:
     return result(posterior_predictive=in_table_order(schema, completed))
 
 
-def simulated_log_density(fit: CopulaFit, draws: int, random_seed: Any) -> Array:
+def simulated_log_density(fit: CopulaFit, draws: int, random_seed: Any, progressbar: bool) -> Array:
     """Return ``[i, draw, j]``: the log density in class j of rows drawn from class i."""
-    rng, classes, draws = (
+    rng, classes, width = (
         np.random.default_rng(random_seed),
         len(fit.labels),
-        check_count(draws, "draws"),
+        len(fit.coding.source),
     )
-    check_size(
-        draws * max(classes**2, len(fit.coding.source)), MAX_CELLS, "values", "Ask for fewer draws."
+    size = check_count(draws, "draws") * classes * max(classes, width)
+    check_size(size, MAX_CELLS, "simulated values", "Ask for fewer draws.")
+    scores = (
+        rng.standard_normal((draws, width)) @ fit.density.latent(k).factor.T for k in range(classes)
     )
-    densities = []
-    for k in range(classes):
-        noise = rng.standard_normal((draws, len(fit.coding.source)))
-        coded = fit.density.marginals.values(noise @ fit.density.latent(k).factor.T, k)
-        rows = Rows(
-            fit.coding.collapse(coded),
-            noise[:, :0],
-            noise[:, 0],
-            RowCovariance.checked(None, draws),
-        )
-        densities.append(fit.class_log_density(rows))
-    return np.stack(densities)
+    coded = np.vstack([fit.density.marginals.values(z, k) for k, z in enumerate(scores)])
+    query = Query.of_rows(fit, Rows.of_features(fit.coding.collapse(coded)), progressbar)
+    return query.map(lambda rows, _: fit.class_log_density(rows)).reshape(classes, draws, classes)

@@ -20,7 +20,6 @@ from pm_copula.closed_form.warp import Warp
 from pm_copula.data.limits import MAX_COVARIANCE_CELLS, check_size
 from pm_copula.data.schema import Rows
 from pm_copula.data.source import Source
-from pm_copula.data.table import Table
 from pm_copula.models import inversion
 from pm_copula.models.base import Classifier, Model
 from pm_copula.models.design import Design
@@ -201,9 +200,7 @@ def _target_power(fit: LinearFit, source: Source) -> float:
         rest = whole - fitted.expected_moments(design, rows)
         if rest.count < design.size + 2 or not rest.scatter.diagonal()[design.size :].any():
             return 1.0
-        query = Query(
-            replace(fit, estimate=Estimate.of(design, rest, "auto")), Table.of(rows.features), rows
-        )
+        query = Query.of_rows(replace(fit, estimate=Estimate.of(design, rest, "auto")), rows)
         at_truth.append(query.at_target(rows.label, tempered=True))
         for part in query.target_rows(query.target_prior(None)):
             # Nodes that follow each row's posterior, but reach wide enough for a flatter one.

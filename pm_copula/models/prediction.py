@@ -49,6 +49,11 @@ class Query(Generic[Fitted]):
         table = fit.schema.table(X, None, covariates, obs_cov)
         return cls(fit, table, fit.schema.rows(table), progressbar)
 
+    @classmethod
+    def of_rows(cls, fit: Fitted, rows: Rows, progressbar: bool = False) -> "Query[Fitted]":
+        """Ask about rows that are already encoded."""
+        return cls(fit, Table.of(np.empty((len(rows), 0))), rows, progressbar)
+
     @property
     def label(self) -> Column:
         """The label's column."""

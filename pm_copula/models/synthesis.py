@@ -111,7 +111,7 @@ def in_table_order(schema: Schema, values: xr.DataArray) -> xr.Dataset:
 
 
 def _draw_labels(rng: np.random.Generator, fit: Fit, rows: Rows, prior: Any, n: int) -> Array:
-    query = Query(fit, Table.of(np.empty((len(rows), 0))), rows)
+    query = Query.of_rows(fit, rows)
     if fit.schema.classes:
         # Evenly spaced levels give each class its share of the rows as nearly as can be.
         levels = ((rng.permutation(n) + rng.random()) / n).reshape(len(rows), -1)

@@ -278,7 +278,9 @@ class YADA(Classifier):
         """
         return self._matrices(partial(information.implied_correlation, self._state.density))
 
-    def entropy(self, *, draws: int = 2000, random_seed: Any = None) -> xr.DataArray:
+    def entropy(
+        self, *, draws: int = 1000, random_seed: Any = None, progressbar: bool = True
+    ) -> xr.DataArray:
         """Estimate each class's entropy in nats, from ``draws`` rows of it.
 
         Examples
@@ -289,18 +291,23 @@ class YADA(Classifier):
         >>> pmc.YADA().fit(iris, "target").entropy(random_seed=1).dims
         ('category',)
         """
-        log_density = copula_queries.simulated_log_density(self._state, draws, random_seed)
+        log_density = copula_queries.simulated_log_density(
+            self._state, draws, random_seed, progressbar
+        )
         entropy = -np.einsum("idi->id", log_density).mean(axis=1)
         return self._state.per_class(xr.DataArray(entropy, dims="category", name="entropy"))
 
-    def divergence(self, *, draws: int = 2000, random_seed: Any = None) -> xr.Dataset:
+    def divergence(
+        self, *, draws: int = 1000, random_seed: Any = None, progressbar: bool = True
+    ) -> xr.Dataset:
         """Estimate the Kullback-Leibler divergence of each class from each other, in nats.
 
         Returns
         -------
         Dataset
             ``total``, from ``draws`` rows of each class, and ``dependence``, the exact divergence
-            of the latent normals, both ``(category, other_category)``.
+            of the latent normals, both ``(category, other_category)``. The second ignores the
+            marginals and is no part of the first: it can be larger.
 
         Examples
         --------
@@ -310,12 +317,16 @@ class YADA(Classifier):
         >>> pmc.YADA().fit(iris, "target").divergence(random_seed=1)["total"].shape
         (3, 3)
         """
-        log_density = copula_queries.simulated_log_density(self._state, draws, random_seed)
+        log_density = copula_queries.simulated_log_density(
+            self._state, draws, random_seed, progressbar
+        )
         total = self._between(information.divergence(log_density))
         dependence = self._between(information.dependence_divergence(self._state.density))
         return xr.Dataset({"total": total, "dependence": dependence})
 
-    def separation(self, *, draws: int = 2000, random_seed: Any = None) -> xr.DataArray:
+    def separation(
+        self, *, draws: int = 1000, random_seed: Any = None, progressbar: bool = True
+    ) -> xr.DataArray:
         """Estimate how far apart each pair of classes is: 0 if alike, and 1 if they never overlap.
 
         This is the Jensen-Shannon divergence in bits, from ``draws`` rows of each class.
@@ -329,7 +340,9 @@ class YADA(Classifier):
         >>> bool(apart.loc[0, 2] > apart.loc[1, 2])
         True
         """
-        log_density = copula_queries.simulated_log_density(self._state, draws, random_seed)
+        log_density = copula_queries.simulated_log_density(
+            self._state, draws, random_seed, progressbar
+        )
         return self._between(information.jensen_shannon(log_density)).rename("separation")
 
     def _between(self, values: Array) -> xr.DataArray:

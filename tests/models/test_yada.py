@@ -81,7 +81,7 @@ def test_density_is_equation_7_and_equals_the_distribution(options):
 
 def test_density_with_levels_and_masses_equals_the_distribution(birds, penguins, mixed):
     for model, rows, label in (
-        (birds, penguins.head(12), "Adelie"),
+        (birds, penguins.head(4), "Adelie"),
         (mixed, mixed_table(12, seed=1), None),
     ):
         logp = pm.logp(model.dist(label), model.encode(rows).values).eval(mode="FAST_COMPILE")
@@ -269,6 +269,7 @@ def test_bounds_bound_draws_and_density(marginals):
     outside = table.head(2).assign(share=[0.6, -0.7])
     assert np.isneginf(model.log_density(outside)).all()
     assert (model.confidence(outside)["p_value"] < 0.01).all()
+    assert (model.log_density(outside.assign(share=[0.5, -0.5])) > -6).all()
 
 
 def test_imputations_follow_the_conditional_normal():

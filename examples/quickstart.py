@@ -22,7 +22,8 @@ def classify(train, test, ax):
     for name, model in models.items():
         scores = pmc.score(model.fit(train, "species").predict(test))
         print(
-            f"{name:14} held-out accuracy {scores['accuracy']:.1%}, log loss {scores['log_loss']:.3f}"
+            f"{name:14} held-out accuracy {scores['accuracy']:.1%}, "
+            f"log loss {scores['log_loss']:.3f}"
         )
 
     # Missing measurements are marginalised. With one left, the prior matters.
@@ -59,7 +60,8 @@ def weigh(train, test, ax):
     idata = model.predict(test, random_seed=1)
     scores = pmc.score(idata)
     print(
-        f"Held-out error {scores['mae']:.0f} g; {scores['coverage']:.0%} of the 90% intervals hold the truth."
+        f"Held-out error {scores['mae']:.0f} g; "
+        f"{scores['coverage']:.0%} of the 90% intervals hold the truth."
     )
     birds = test.sort_values("body_mass_g").index[[10, len(test) // 2, -10]]
     summary = pd.DataFrame(
@@ -67,7 +69,7 @@ def weigh(train, test, ax):
     ).loc[birds]
     print(summary.join(test[["body_mass_g", "sex"]]).round(0))
     pmc.plot_target_density(idata, rows=birds, ax=ax)
-    ax.set_title("2. Body mass, given sex and the other measures")
+    ax.set_title("2. Body mass, with sex as a covariate")
 
 
 def synthesise(yada, train, ax):

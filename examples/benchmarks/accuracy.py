@@ -115,7 +115,8 @@ def targets():
     for model in (pmc.MBIRegressor(), pmc.CopulaRegressor()):
         scores = our_scores(model, scans, age, TARGET_FOLDS, covariates=["site", "sex"])
         print(
-            f"{model}, age given site and sex: error {scores['mae']:.2f} years, coverage {scores['coverage']:.3f}"
+            f"{model}, age given site and sex: error {scores['mae']:.2f} years, "
+            f"coverage {scores['coverage']:.3f}"
         )
 
 
@@ -132,7 +133,8 @@ def mnist():
         model.fit(x_train, y_train, progressbar=False)
         scores = pmc.score(model.predict(x_test, prior=prior, draws=0, progressbar=False), y_test)
         print(
-            f"MNIST, {x_train.shape[1]} pixels, {name}: accuracy {scores['accuracy']:.4f}, log loss {scores['log_loss']:.3f}"
+            f"MNIST, {x_train.shape[1]} pixels, {name}: accuracy {scores['accuracy']:.4f}, "
+            f"log loss {scores['log_loss']:.3f}"
         )
 
 

@@ -51,7 +51,8 @@ def logp():
     for kind in ("block", "list"):
         compiling, running = times[kind] / times["MvNormal"]
         print(
-            f"GaussianCopula, marginals as a {kind} / MvNormal: logp and gradient {times[kind][1] * 1e6:.0f} µs, "
+            f"GaussianCopula, marginals as a {kind} / MvNormal: "
+            f"logp and gradient {times[kind][1] * 1e6:.0f} µs, "
             f"ratio {running:.2f}; compiling {times[kind][0]:.0f} s, ratio {compiling:.2f}"
         )
 

@@ -94,7 +94,9 @@ def regression():
     for title, points in (("100 given points", grid), ("an adaptive grid", None)):
         mine = min(seconds(lambda points=points: ours(points)) for _ in range(5))
         print(
-            f"MBIRegressor on {title} / two determinants: {mine:.3g} s against {per_row * 1e3:.0f} ms a row, {660 * per_row / mine:,.0f} times faster"
+            f"MBIRegressor on {title} / two determinants: "
+            f"{mine:.3g} s against {per_row * 1e3:.0f} ms a row, "
+            f"{660 * per_row / mine:,.0f} times faster"
         )
 
 
@@ -142,7 +144,8 @@ def synthetic():
     compare("YADA / Copulas with Beta marginals", ours, lambda: peer(BetaUnivariate))
     mine, theirs = min(seconds(ours) for _ in range(5)), seconds(lambda: peer(GaussianKDE))
     print(
-        f"YADA / Copulas with KDE marginals: {mine:.3g} s against {theirs:.3g} s, {theirs / mine:,.0f} times faster"
+        f"YADA / Copulas with KDE marginals: {mine:.3g} s against {theirs:.3g} s, "
+        f"{theirs / mine:,.0f} times faster"
     )
 
 
@@ -183,8 +186,10 @@ def growth():
         peaks, times = [megabytes(work) for work in works], [seconds(work) for work in works]
         predicting = megabytes(lambda model=model, table=table: model.predict_proba(table, **QUIET))
         print(
-            f"{name}, 100,000 to 1,000,000 x 50: {times[1]:.3g} s, time x{times[1] / times[0]:.1f}, "
-            f"memory x{peaks[1] / peaks[0]:.1f}; predicting takes {predicting:.0f} MB beside {table.nbytes / 1e6:.0f} MB of input",
+            f"{name}, 100,000 to 1,000,000 x 50: {times[1]:.3g} s, "
+            f"time x{times[1] / times[0]:.1f}, "
+            f"memory x{peaks[1] / peaks[0]:.1f}; "
+            f"predicting takes {predicting:.0f} MB beside {table.nbytes / 1e6:.0f} MB of input",
             flush=True,
         )
 
@@ -220,8 +225,10 @@ def beyond_memory(worker_limit=600e6):
                 took = seconds(lambda model=model: model.fit(dd.read_parquet(folder), "y", **QUIET))
                 accuracy = pmc.score(model.predict(test, draws=0))["accuracy"]
                 print(
-                    f"{type(model).__name__} on {size / 1e9:.1f} GB of Parquet, two workers of {worker_limit / 1e9} GB: "
-                    f"{took:.0f} s, accuracy {accuracy:.3f}, workers lost: {len(workers - set(client.nthreads()))}",
+                    f"{type(model).__name__} on {size / 1e9:.1f} GB of Parquet, "
+                    f"two workers of {worker_limit / 1e9} GB: "
+                    f"{took:.0f} s, accuracy {accuracy:.3f}, workers lost: "
+                    f"{len(workers - set(client.nthreads()))}",
                     flush=True,
                 )
 

@@ -1,11 +1,12 @@
 """Array helpers that NumPy offers for one row only."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+Array = NDArray[Any]
 Index = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 

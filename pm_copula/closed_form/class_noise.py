@@ -1,4 +1,4 @@
-"""A covariance for each class, with its shrinkage, tails and temperature chosen on held-out rows."""
+"""A covariance for each class, with shrinkage, tails and temperature from held-out rows."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -26,10 +26,9 @@ class HeldOut:
 
 @dataclass(frozen=True)
 class ClassNoise:
-    """Rows of class k scatter about their mean as a Student t with covariance ``covariance[k]``."""
+    """Rows of class k scatter about their mean with the covariance ``covariance[k]``."""
 
     covariance: Array
-    df: float
     pooling: float
     ridge: float
     reference: Reference
@@ -41,8 +40,8 @@ class ClassNoise:
         folds: Sequence[HeldOut],
         variance: float,
         tick: Callable[[], None],
-    ) -> tuple["ClassNoise", float, float]:
-        """Choose by held-out log loss; return also the best power of the likelihood, and the loss.
+    ) -> tuple["ClassNoise", float, float, float]:
+        """Choose by held-out log loss; return also the t's df, the likelihood's power and the loss.
 
         All features shrink towards one ``variance``: their own would give rare levels huge weights.
         """
@@ -68,11 +67,11 @@ class ClassNoise:
 
         def calibrated(*choice: float) -> tuple[float, float, float]:
             squared, c, log_det = distances(*choice)
-            by_df = {
-                df: student_log_density(squared, c * (df - 2), log_det, size[:, None], df)
-                for df in tuning.STUDENT_DF
-            }
-            return tuning.best_tails(by_df, rows, labels)
+            return tuning.best_class_tails(
+                lambda df: student_log_density(squared, c * (df - 2), log_det, size[:, None], df),
+                rows,
+                labels,
+            )
 
         grids = tuning.POOLING, tuning.RIDGES
         thorough = tuning.can_search(rows.sum(), len(rows), len(moments[0].mean))
@@ -83,7 +82,7 @@ class ClassNoise:
         share = size / len(moments[0].mean)
         reference = Reference.of(squared / c, share)
         covariance = np.stack(list(shrunk(*_estimates(moments), *choice)))
-        return cls(covariance, df, *choice, reference), power, loss
+        return cls(covariance, choice[0], choice[1], reference), df, power, loss
 
 
 def _estimates(moments: Sequence[Moments]) -> tuple[Array, Array, Array]:

@@ -1,5 +1,6 @@
 """The normal-Wishart posterior of the multivariate linear model, and its evidence."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -113,6 +114,20 @@ class Posterior:
 
 
 @dataclass(frozen=True)
+class Shrinkage:
+    """The default prior: ``Omega = weight diag(variances)`` and ``nu = features + 1 + weight``.
+
+    The label's effects have mean zero and the precision ``Lambda``, of this ``rank``. The other
+    coefficients are flat.
+    """
+
+    weight: float
+    variances: Array
+    Lambda: Array
+    rank: int
+
+
+@dataclass(frozen=True)
 class LeastSquares:
     """The generalised least-squares fit of the last columns of ``moments`` on the first."""
 
@@ -163,24 +178,44 @@ class LeastSquares:
             return None
         return Posterior(self.centre, self.M, self.spread, self.residual, self.moments.count)
 
-    def shrinkage(self) -> tuple[float, Array]:
-        """Return the default prior: ``w``, chosen by the evidence, and the residual variances."""
+    def shrinkage(self, effects: int) -> Shrinkage:
+        """Choose the default prior by the evidence; the first ``effects`` regressors are shrunk."""
         scale = np.sqrt(self.variances)
         values = linalg.eigvalsh(self.residual / np.outer(scale, scale), check_finite=False)
         if self.df >= len(values) and values[-1] > COLLINEAR:
             # An exact dependence among features would make the evidence infinite at w = 0.
             values = values[values > COLLINEAR * self.df]
-        return _best_weight(values.clip(min=0), self.df), self.variances
+        weight = _best_weight(values.clip(min=0), self.df)
+        flat = Shrinkage(weight, self.variances, np.zeros((0, 0)), 0)
+        if effects == 0:
+            return flat
 
-    def shrunk(self, w: float, variances: Array) -> Posterior:
-        """Return the posterior under ``Omega = w diag(variances)``, ``nu = v + 1 + w``."""
-        Omega = self.residual + np.diag(w * variances + 1e-13 * self.total)
-        return Posterior(self.centre, self.M, self.spread, Omega, len(Omega) + 1 + w + self.df)
+        # What the rows tell of the effects, once the covariates have taken their part.
+        own, others = slice(effects), slice(effects, len(self.centre))
+        scatter, posterior = self.moments.scatter, self.shrunk(flat)
+        taken = scatter[own, others] @ inverse_root(scatter[others, others])
+        information = scatter[own, own] - taken @ taken.T
+        root = information @ inverse_root(information)
+        signal = linalg.svdvals(posterior.noise.whiten(root.T @ self.M[1 : effects + 1])) ** 2
+        share = _best_share(signal, len(values) * root.shape[1], posterior.nu + root.shape[1])
+        return Shrinkage(weight, self.variances, share / (1 - share) * information, root.shape[1])
 
-    def shrunk_evidence(self, w: float, variances: Array) -> float:
+    def shrunk(self, prior: Shrinkage) -> Posterior:
+        """Return the posterior under the default prior."""
+        Omega = self.residual + np.diag(prior.weight * prior.variances + 1e-13 * self.total)
+        own = slice(1, len(prior.Lambda) + 1)
+        pull = np.linalg.solve(
+            np.eye(len(prior.Lambda)) + prior.Lambda @ self.spread[own, own], prior.Lambda
+        )
+        gain, effects = self.spread[:, own] @ pull, self.M[own]
+        M, spread = self.M - gain @ effects, self.spread - gain @ self.spread[own]
+        nu = len(Omega) + 1 + prior.weight + self.df + prior.rank
+        return Posterior(self.centre, M, spread, Omega + effects.T @ pull @ effects, nu)
+
+    def shrunk_evidence(self, prior: Shrinkage) -> float:
         """Return the default prior's log evidence, with unit information on the coefficients."""
-        count, features = self.moments.count, len(variances)
-        Omega = np.diag(w * variances)
+        count, features, w = self.moments.count, len(prior.variances), prior.weight
+        Omega = np.diag(w * prior.variances)
         log_det_ratio = -self.rank * np.log(count + 1)
         return self._evidence(log_det_ratio, Omega, features + 1 + w, Omega + self.residual)
 
@@ -238,9 +273,24 @@ def _best_weight(values: Array, df: int) -> float:
         gamma = digamma((nu + df - steps) / 2) - digamma((nu - steps) / 2)
         return float(np.sum(gamma - np.log1p(values / w) + nu / w - (nu + df) / (w + values)))
 
-    # Bisecting the slope finds w to full precision; comparing values would find half the digits.
-    low, high = 1e-3, 10.0 * (df + size)
-    for _ in range(55):
+    return _peak(slope, 1e-3, 10.0 * (df + size))
+
+
+def _best_share(signal: Array, coefficients: int, nu: float) -> float:
+    """Maximise the evidence over the share of the estimated effects that is taken for noise.
+
+    As in the James-Stein estimate, a few coefficients are never shrunk all the way.
+    """
+    return _peak(
+        lambda u: coefficients - nu * np.sum(u * signal / (1 + u * signal)),
+        1e-30,
+        (coefficients + 1e-9) / (coefficients + 2),
+    )
+
+
+def _peak(slope: Callable[[float], float], low: float, high: float) -> float:
+    # Bisecting the slope gives full precision; comparing values would give half the digits.
+    for _ in range(56):
         middle = np.sqrt(low * high)
         low, high = (middle, high) if slope(middle) > 0 else (low, middle)
     return float(low)

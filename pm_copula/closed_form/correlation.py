@@ -85,10 +85,10 @@ def hermite_coefficients(marginals: Marginals, k: int) -> Array:
     for m in range(1, HERMITE_TERMS + 2):
         integrals.append((current[0] - current[1]) / np.sqrt(m))
         previous, current = current, (ends * current - np.sqrt(m - 1) * previous) / np.sqrt(m)
-    part, m = np.stack(integrals, axis=-1), np.arange(1, HERMITE_TERMS + 1)
+    part, n = np.stack(integrals, axis=-1), np.arange(1, HERMITE_TERMS + 1)
     flattened = marginals.atom_scores[k][..., None] * part[..., 1:-1]
-    change = flattened - np.sqrt(m + 1) * part[..., 2:] - np.sqrt(m) * part[..., :-2]
-    coefficients = (m == 1) + change.sum(axis=1)
+    change = flattened - np.sqrt(n + 1) * part[..., 2:] - np.sqrt(n) * part[..., :-2]
+    coefficients = (n == 1) + change.sum(axis=1)
     variance = marginals.score_variance[k]
     # A later question about a category is put only to the rows that answered no so far.
     asked = np.ones(len(variance))

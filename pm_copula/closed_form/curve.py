@@ -14,8 +14,8 @@ class Curve:
     """A stack of distributions, one a row; the ``row`` of each method picks among them.
 
     Between knots the cdf is the rational-quadratic spline with the given values and slopes. It is
-    smooth, strictly increasing and has a closed-form inverse. The mass that it leaves, ``cdf[:, 0]``
-    and ``1 - cdf[:, -1]``, goes to the tails; where that is zero, the edge is a bound.
+    smooth, strictly increasing and has a closed-form inverse. The mass that it leaves,
+    ``cdf[:, 0]`` and ``1 - cdf[:, -1]``, goes to the tails; where it is zero, the edge is a bound.
     """
 
     knots: Array
@@ -31,8 +31,8 @@ class Curve:
         return Curve(knots, cdf, pdf, tail_scale, self.tails)
 
     def with_tails(self, tails: tuple[str, str]) -> "Curve":
-        """Return unbounded curves with other tail models, scaled to keep the density continuous."""
-        mass = abs(self.cdf[:, [0, -1]] - [0, 1])
+        """Return the curves with other tail models, scaled to keep the density continuous."""
+        mass = abs(self.cdf[:, [0, -1]] - [0, 1]).clip(min=1e-300)
         edges = [
             TAILS[name].log_density(np.ones(len(mass)), m)
             for name, m in zip(tails, mass.T, strict=True)

@@ -72,7 +72,7 @@ class _HeldOut:
 
 @dataclass(frozen=True)
 class _Fold:
-    """Held-out rows, their scores under the ``whole`` table's marginals, and the other rows' fit."""
+    """Held-out rows, their scores by the ``whole`` table's marginals, and the others' fit."""
 
     held_out: _HeldOut
     whole: Marginals
@@ -167,11 +167,11 @@ def fit_discriminant(
         jacobian, *terms = np.hstack(
             [fold.class_terms(*shrinkage) for fold in fitted(smoothing)[2]]
         )
-        by_df = {
-            df: jacobian + log_density_of_scores(terms[0], terms[1], size, df)
-            for df in tuning.STUDENT_DF
-        }
-        return tuning.best_tails(by_df, counts.rows, held_out_labels)
+        return tuning.best_class_tails(
+            lambda df: jacobian + log_density_of_scores(terms[0], terms[1], size, df),
+            counts.rows,
+            held_out_labels,
+        )
 
     grids = tuning.POOLING if classes > 1 else (0.3,), tuning.RIDGES
     choice = tuning.climb(density_loss, ([smoothing], *grids), (smoothing, 0.3, 0.04))
@@ -181,7 +181,7 @@ def fit_discriminant(
         smoothings, starts = _candidates(smoothing, layout, classes)
         choice = tuning.climb(lambda *c: calibrated(*c)[0], (smoothings, *grids), *starts)
         _, df, power = calibrated(*choice)
-        classifier = copulas(*choice, df=df)
+        classifier = copulas(*(*choice, df))
 
     by_fold = [list(fold.typicality(*choice[1:])) for fold in fitted(choice[0])[2]]
     by_class = [np.hstack(parts) for parts in zip(*by_fold, strict=True)]

@@ -60,7 +60,7 @@ class Histogram:
         location = np.where(np.isfinite(self.edges), self.edges, 0) + shift
         count = self.count.reshape(-1, self.count.shape[-1])
         filled = (count > 0).sum(axis=1, keepdims=True)
-        slots = np.arange(max(1, filled.max(initial=0)))
+        slots = np.arange(filled.max(initial=1))
         order = np.argsort(count == 0, axis=1, kind="stable")
         order = np.take_along_axis(order, np.minimum(slots, filled - 1), axis=1)
         weight, location, variance = (

@@ -193,7 +193,7 @@ def _curves(layout: Layout, histogram: Histogram, smoothing: str | tuple[str, st
     smooth = ~layout.discrete
     points = _points(histogram, smooth)
     count, mean, scatter = points.moments()
-    classes = len(count) // smooth.sum()
+    classes = len(histogram.count)
 
     def each_class(per_column: Array) -> Array:
         return np.tile(per_column.reshape(smooth.sum(), -1), (classes, 1))

@@ -36,7 +36,7 @@ def row_key(values: np.ndarray) -> Array:
         part = (values[rows] - low) * unit
         return np.nan_to_num(part, copy=False, nan=-0.5) if np.isnan(part.sum()) else part
 
-    pieces = list(blocks(*values.shape, 100_000))
+    pieces = list(blocks(len(values), values.shape[1], 100_000))
     mean = sum(scaled(rows).sum(axis=0) for rows in pieces) / len(values)
     weight = 2 + np.sin(1 + 20 * mean)
     # Rounding joins keys that differ only through the order of a floating-point sum.

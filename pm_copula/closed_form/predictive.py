@@ -128,7 +128,7 @@ def student_draw(
     factor, known = np.linalg.cholesky(posterior.Omega[np.ix_(order, order)]), int((~free).sum())
     given = np.linalg.solve(factor[:known, :known], residual[:, ~free].T).T
     noise = rng.standard_normal((len(residual), int(free.sum())))
-    shape = max(free.sum(), 1) / 2, (posterior.df + known) / 2
+    shape = max(len(free) - known, 1) / 2, (posterior.df + known) / 2
     share = betaincinv(*shape, mass * rng.random(len(c))) if mass < 1 else rng.beta(*shape, len(c))
     radius = np.sqrt((c + (given**2).sum(axis=1)) * share / (1 - share))
     noise *= divide(radius, np.linalg.norm(noise, axis=1))[:, None]

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
-from pm_copula.closed_form.arrays import Array, blocks, interpolate_rows
+from pm_copula.closed_form.arrays import Array, Index, blocks, interpolate_rows
 from pm_copula.closed_form.curve import Curve
 from pm_copula.closed_form.histogram import Points
 from pm_copula.closed_form.tails import POWER, TAILS, tail_pair
@@ -37,7 +37,7 @@ def empirical(
 
 def as_limits(bounds: Bounds) -> tuple[float, float]:
     """Replace the open ends of ``(lower, upper)`` with infinities."""
-    if np.shape(bounds) != (2,):
+    if np.array(bounds, dtype=object).shape != (2,):
         raise ValueError(f"Bounds are a pair (lower, upper), with None if open; got {bounds!r}.")
     lower = -np.inf if bounds[0] is None else float(bounds[0])
     upper = np.inf if bounds[1] is None else float(bounds[1])
@@ -60,15 +60,15 @@ def _checked(data: ArrayLike, bounds: Bounds) -> tuple[Array, Array]:
     return values, np.array([[lower, upper]])
 
 
-def local_bandwidth(points: Points, scale: Array) -> Array:
-    """Give each point the distance to its √n-th neighbour on the nearer side.
+def local_bandwidth(points: Points, scale: Array, neighbours: Array | None = None) -> Array:
+    """Give each point the distance past so many ``neighbours`` on the nearer side, by default √n.
 
     That keeps the cdf within sampling error of the data at spikes, edges and gaps. Scott's rule is
     the ceiling, and half the gap to the next point is the floor, so rounded data come out smooth.
     """
     x, count = points.location, points.weight.sum(axis=1, keepdims=True)
     rank = np.cumsum(points.weight, axis=1) - points.weight / 2
-    reach = np.sqrt(count)
+    reach = np.sqrt(count) if neighbours is None else neighbours
     left = np.where(rank > reach, x - interpolate_rows(rank - reach, rank, x), np.inf)
     right = np.where(count - rank > reach, interpolate_rows(rank + reach, rank, x) - x, np.inf)
     gaps = np.pad(np.diff(x, axis=1), ((0, 0), (1, 1)))
@@ -87,7 +87,7 @@ def kernel_curve(
     knots: int = 49,
     t_rows: float = 1.0,
 ) -> Curve:
-    """Mix Gaussian kernels with ``t_rows`` observations' worth of a Student t with 3 degrees of freedom.
+    """Mix Gaussian kernels with ``t_rows`` rows' worth of a t with 3 degrees of freedom.
 
     Kernels are reflected at ``walls``. The t passes the walls and is cut at ``bounds``.
     """
@@ -147,7 +147,7 @@ def _kernel_sums(
 ) -> tuple[Array, Array]:
     def of_block(rows: slice) -> Array:
         sums = np.zeros((2, *grid[rows].shape))
-        images = [(slice(None), x[rows])]
+        images: list[tuple[slice | Index, Array]] = [(slice(None), x[rows])]
         for wall in walls[rows].T:
             walled = np.flatnonzero(np.isfinite(wall))
             images.append((walled, 2 * wall[walled, None] - x[rows][walled]))

@@ -1,65 +1,101 @@
-"""The training distribution of a target, as counts on an even lattice."""
+"""The training distribution of a target, as counts on a lattice."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from pm_copula.closed_form.arrays import Array
 from pm_copula.closed_form.curve import Curve
 from pm_copula.closed_form.histogram import Points
-from pm_copula.closed_form.smoothing import kernel_curve
+from pm_copula.closed_form.smoothing import KERNEL_REACH, kernel_curve, local_bandwidth
 
-NODES = 513
+NODES = 385
+PASSES = 3
 
 
 @dataclass(frozen=True)
 class Tally:
-    """Each value is shared between its two nearest nodes, so tallies on one range add exactly."""
+    """Each value is shared between its two nearest ``nodes``, so that tallies add exactly.
 
-    low: float
-    high: float
+    ``step`` is the rounding of the values, or zero.
+    """
+
+    nodes: Array
     weight: Array
+    step: float
 
     @classmethod
-    def of(cls, values: Array, low: float, high: float, weight: Array | float = 1.0) -> "Tally":
-        """Count ``values``, which lie from ``low`` to ``high``."""
-        position = ((values - low) / (high - low) * (NODES - 1)).clip(0, NODES - 1)
+    def gathered(
+        cls,
+        reduce: Callable[[Callable[..., "Tally"]], "Tally"],
+        low: float,
+        high: float,
+        step: float,
+    ) -> "Tally":
+        """Count in a few passes, each with half of its nodes at the last one's quantiles."""
+        even = np.linspace(low, high, NODES)
+        tally = reduce(partial(cls._on, even, step))
+        for _ in range(PASSES - 1):
+            position = (tally._cdf() + (tally.nodes - low) / (high - low)) / 2
+            nodes = np.interp(np.linspace(0, 1, NODES), position, tally.nodes)
+            tally = reduce(partial(cls._on, nodes, step))
+        return tally
+
+    @classmethod
+    def of(cls, values: Array, step: float = 0.0, weight: Array | float = 1.0) -> "Tally":
+        """Count values in memory."""
+        return cls.gathered(lambda count: count(values, weight), values.min(), values.max(), step)
+
+    @classmethod
+    def _on(cls, nodes: Array, step: float, values: Array, weight: Array | float = 1.0) -> "Tally":
+        position = np.interp(values, nodes, np.arange(NODES))
         left = position.astype(int).clip(max=NODES - 2)
         share = position - left
         counts = np.bincount(left, weight * (1 - share), NODES)
-        return cls(low, high, counts + np.bincount(left + 1, weight * share, NODES))
+        return cls(nodes, counts + np.bincount(left + 1, weight * share, NODES), step)
 
     def __add__(self, other: "Tally") -> "Tally":
-        low, high = min(self.low, other.low), max(self.high, other.high)
-        first, second = (
-            part.weight
-            if (part.low, part.high) == (low, high)
-            else Tally.of(part.nodes, low, high, part.weight).weight
-            for part in (self, other)
-        )
-        return Tally(low, high, first + second)
+        if np.array_equal(self.nodes, other.nodes):
+            return Tally(self.nodes, self.weight + other.weight, self.step)
+        weight = np.append(self.weight, other.weight)
+        return Tally.of(np.append(self.nodes, other.nodes), min(self.step, other.step), weight)
 
     @property
-    def nodes(self) -> Array:
-        """The lattice."""
-        return np.linspace(self.low, self.high, NODES)
+    def low(self) -> float:
+        """The least value."""
+        return float(self.nodes[0])
 
-    def quantile(self, level: Array) -> Array:
-        """Return quantiles; the first is ``low`` and the last ``high``."""
+    @property
+    def high(self) -> float:
+        """The greatest value."""
+        return float(self.nodes[-1])
+
+    def _cdf(self) -> Array:
         # A trace of weight everywhere makes the quantile continuous across gaps.
         weight = self.weight + 1e-3 * self.weight.sum() / NODES
         rank = np.cumsum(weight) - weight / 2
-        return np.interp(rank[0] + level * (rank[-1] - rank[0]), rank, self.nodes)
+        return (rank - rank[0]) / (rank[-1] - rank[0])
+
+    def quantile(self, level: Array) -> Array:
+        """Return quantiles; the first is ``low`` and the last ``high``."""
+        return np.interp(level, self._cdf(), self.nodes)
 
     def smoothed(self) -> Curve:
-        """Return the kernel estimate with Scott's bandwidth, and Gaussian tails.
+        """Return a kernel estimate that narrows where targets crowd, and keeps their sign.
 
-        Heavier tails would let an outlying row be explained by an absurd target, because the
-        predictive widens away from the training targets.
+        Its tails are Gaussian. Heavier ones would let an outlying row be explained by an absurd
+        target, because the predictive widens away from the training targets.
         """
         points = Points(self.nodes[None], self.weight[None], np.zeros((1, NODES)))
         count, _, scatter = points.moments()
-        scale, unbounded = np.sqrt(scatter / count), np.array([[-np.inf, np.inf]])
-        width = np.maximum(scale * count**-0.2, (self.high - self.low) / (NODES - 1))
-        curve = kernel_curve(points, width, scale, unbounded, unbounded, knots=129, t_rows=1e-4)
+        scale = np.sqrt(scatter / count)
+        width = local_bandwidth(points, scale, count**0.8 / 2).clip(
+            min=max(self.step / 2, 1e-4 * scale.item())
+        )
+        bounds = np.array([[-np.inf, np.inf]])
+        if (self.low >= 0 or self.high <= 0) and (abs(self.nodes) < KERNEL_REACH * width).any():
+            bounds[0, int(self.high <= 0)] = 0
+        curve = kernel_curve(points, width, scale, bounds, bounds, knots=129, t_rows=1e-4)
         return curve.with_tails(("gaussian", "gaussian"))

@@ -86,14 +86,24 @@ def _moved(point: tuple[int, ...], axis: int, step: int) -> tuple[int, ...]:
     return (*point[:axis], point[axis] + step, *point[axis + 1 :])
 
 
-def best_tails(by_df: dict[float, Array], rows: Array, labels: Index) -> tuple[float, float, float]:
-    """Return the least log loss of ``(row, class)`` log likelihoods, its key and its power."""
+def best_tails(
+    by_df: dict[float, tuple[Array, Array]], log_prior: Array
+) -> tuple[float, float, float]:
+    """Return the least log loss, its df and its power, given likelihoods and those at the truth."""
     options = []
-    for df, log_likelihood in by_df.items():
-        at_truth = log_likelihood[np.arange(len(labels)), labels]
-        power, loss = calibrate(log_likelihood, np.log(rows / rows.sum()), at_truth)
+    for df, (log_likelihood, at_truth) in by_df.items():
+        power, loss = calibrate(log_likelihood, log_prior, at_truth)
         options.append((loss, df, power))
     return min(options, key=lambda option: round(option[0], 3))
+
+
+def best_class_tails(
+    log_likelihood: Callable[[float], Array], rows: Array, labels: Index
+) -> tuple[float, float, float]:
+    """Apply ``best_tails`` to ``(row, class)`` likelihoods, under the training frequencies."""
+    tables = {df: log_likelihood(df) for df in STUDENT_DF}
+    by_df = {df: (table, table[np.arange(len(labels)), labels]) for df, table in tables.items()}
+    return best_tails(by_df, np.log(rows / rows.sum()))
 
 
 def calibrate(log_likelihood: Array, log_prior: Array, at_truth: Array) -> tuple[float, float]:

@@ -48,7 +48,9 @@ def encode(value: Any, store: Callable[[np.ndarray], Any]) -> Any:
     for tag, (kind, take_apart, _) in VALUES.items():
         if isinstance(value, kind):
             return {tag: encode(take_apart(value), store)}
-    raise TypeError(f"{value!r} cannot be stored. Use text, numbers or dates as names and levels.")
+    raise TypeError(
+        f"{value!r} cannot be stored. Names, levels and options must be text, numbers or dates."
+    )
 
 
 def decode(value: Any, fetch: Callable[[Any], np.ndarray], types: Iterable[type]) -> Any:

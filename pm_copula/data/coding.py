@@ -62,11 +62,12 @@ class Coding:
     @cached_property
     def names(self) -> list[Hashable]:
         """The names of the coded columns."""
-        return [
-            name
-            for column, asked in zip(self.columns, self.asked, strict=True)
-            for name in [f"{column.name}[{column.levels[i]}]" for i in asked] or [column.name]
-        ]
+        names: list[Hashable] = []
+        for column, asked in zip(self.columns, self.asked, strict=True):
+            names += (
+                [f"{column.name}[{column.levels[i]}]" for i in asked] if asked else [column.name]
+            )
+        return names
 
     @cached_property
     def tables(self) -> dict[int, Array]:

@@ -28,6 +28,7 @@ class Column:
     A column's ``form`` is "number", "date" or "duration", held as seconds, or "level", held as the
     position in ``levels``. ``kind`` is None where the model is to choose. ``step`` is the rounding
     of the values, or zero. ``profile`` is the levels' shares, or evenly spaced quantiles.
+    ``categories`` are a categorical dtype's, the unused ones included.
     """
 
     name: Hashable
@@ -36,6 +37,7 @@ class Column:
     kind: str | None
     profile: Array
     levels: tuple[Any, ...] = ()
+    categories: tuple[Any, ...] = ()
     step: float = 0.0
     bounds: tuple[float, float] = (-np.inf, np.inf)
     zone: str | None = None
@@ -67,21 +69,29 @@ class Column:
         """How many of the quantiles equal each one."""
         return (self.profile[:, None] == self.profile).sum(axis=1)
 
+    @property
+    def is_blurred_constant(self) -> bool:
+        """Whether the values differ only by rounding error, as 0.3 and 0.1 + 0.2 do."""
+        if self.form != "number":
+            return False
+        error = 5e-7 if self.dtype.lower() == "float32" else 2e-15
+        return bool(0 < self.profile[-1] - self.profile[0] <= error * abs(self.profile[0]))
+
     def encode(self, values: pd.Series) -> Array:
         """Return floats, with NaN where a value is missing and ``UNSEEN`` for an unknown level."""
         if self.form != "level":
             return as_floats(self.name, values, self.form, self.zone)
         codes, found = pd.factorize(values)
         position = {level: float(code) for code, level in enumerate(self.levels)}
-        known = {spelling(str(level)): level for level in self.levels}
+        known = {spelling(level): level for level in self.levels if isinstance(level, str)}
         table = []
         for level in found:
-            if level not in position and not self.dtype.endswith("category"):
-                alike = spelling(str(level)).removesuffix(".0")
-                if alike in known:
+            if level not in position and spelling(level) != "":
+                alike = None if values.dtype == "category" else known.get(spelling(level))
+                if alike is not None or isinstance(level, str) != bool(known):
                     raise ValueError(
-                        f"Column {self.name!r} holds {level!r}, but the model was fitted on "
-                        f"{known[alike]!r}. Write them alike."
+                        f"Column {self.name!r} holds {level!r}, but the model was fitted on values "
+                        f"such as {alike or self.levels[0]!r}. Write them alike."
                     )
             table.append(position.get(level, np.nan if spelling(level) == "" else UNSEEN))
         return np.array([*table, np.nan])[codes]
@@ -92,10 +102,11 @@ class Column:
             return values
         low, high = self.bounds
         least, most = self.profile[0], self.profile[-1]
-        if self.form != "date" and least >= 0:
-            values = np.where(values > self.step / 2, values, least)
-        elif self.form != "date" and most <= 0:
-            values = np.where(values < -self.step / 2, values, most)
+        if self.form != "date" and (least >= 0 or most <= 0):
+            # Reflecting what spills over zero, rather than clipping it, piles nothing up there.
+            sign, nearest = (1, least) if least >= 0 else (-1, -most)
+            wall = self.step / 2 if nearest > 0 else -self.step / 2
+            values = sign * (wall + abs(sign * values - wall))
         if "int" in (dtype := self.dtype.lower().removesuffix("[pyarrow]")):
             limits = np.iinfo(dtype)
             low, high = max(low, limits.min), min(high, np.floor(np.nextafter(limits.max + 1.0, 0)))
@@ -121,7 +132,11 @@ class Column:
             codes = np.nan_to_num(values, nan=UNSEEN).astype(int)
             ordered = self.dtype == "ordered category"
             series = pd.Series(pd.Categorical.from_codes(codes, pd.Index(self.levels), ordered))
-            return series if self.dtype.endswith("category") else _cast(series, self.dtype)
+            if self.categories:
+                return series.cat.set_categories(
+                    pd.Index(self.categories).union(self.levels, sort=False)
+                )
+            return _cast(series, self.dtype)
         series = pd.Series(self.plain(values))
         if self.zone:
             standard_time = np.zeros(len(series), bool)
@@ -165,8 +180,9 @@ def as_floats(name: Hashable, values: pd.Series, form: str, zone: str | None = N
     if found != form and (found, form) != ("level", "number"):
         raise TypeError(f"Column {name!r} must hold {form}s, not {values.dropna().iloc[0]!r}.")
     if form == "date":
-        values = pd.to_datetime(values)
-        if (values.dt.tz is None) != (zone is None):
+        aware = pd.Timestamp(values.dropna().iloc[0]).tz is not None
+        values = pd.to_datetime(values, utc=aware)
+        if aware != (zone is not None):
             need = "needs a" if zone else "must have no"
             raise ValueError(f"Column {name!r} {need} time zone, as when the model was fitted.")
         local = values.dt.tz_convert(zone).dt.tz_localize(None) if zone else values

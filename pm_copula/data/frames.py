@@ -20,7 +20,8 @@ def as_frame(table: Any) -> pd.DataFrame:
     if isinstance(table, xr.DataArray | xr.Dataset):
         table = _from_xarray(table)
     elif isinstance(table, Mapping):
-        table = pd.DataFrame(table)
+        one_row = table and all(map(pd.api.types.is_scalar, table.values()))
+        table = pd.DataFrame([table] if one_row else table)
     elif isinstance(table, pd.Series):
         table = table.to_frame()
     elif is_lazy(table):

@@ -18,6 +18,7 @@ KINDS = ("continuous", "mixed", "discrete", "ordinal", "categorical")
 # Rounding and quantiles, which only shape synthetic rows, are read from this many values.
 PROFILE_ROWS = 1024
 PROFILE_QUANTILES = 101
+LARGEST = 1e150
 TIME_STEPS = (86400.0, 3600.0, 60.0, 1.0, 1e-3)
 
 
@@ -56,7 +57,11 @@ def infer_column(name: Hashable, values: pd.Series, kind: str | None, bounds: An
         return _level_column(name, values, kind)
 
     form = "number" if form == "level" else form
-    zone = pd.to_datetime(values).dt.tz if form == "date" else None
+    zone = (
+        pd.Timestamp(values.dropna().iloc[0]).tz
+        if form == "date" and values.notna().any()
+        else None
+    )
     zone = None if zone is None else zone_name(zone)
     floats = as_floats(name, values, form, zone)
     single = values.dtype in (np.float32, "Float32")
@@ -93,6 +98,7 @@ def infer_classes(name: Hashable, values: pd.Series) -> Column:
         raise ValueError(f"Every row has its own value of {name!r}. Pass a column of classes.")
     if not isinstance(values.dtype, pd.CategoricalDtype):
         text.check_spelling(name, counts.index)
+        text.check_no_total(name, counts)
     return _level_column(name, values, "categorical")
 
 
@@ -106,6 +112,8 @@ def _bound(name: Hashable, end: Any, form: str, zone: str | None) -> float:
 def _dtype_name(values: pd.Series) -> str:
     if isinstance(values.dtype, pd.CategoricalDtype):
         return "ordered category" if values.dtype.ordered else "category"
+    if isinstance(values.dtype, pd.SparseDtype):
+        return str(values.dtype.subtype)
     if isinstance(values.dtype, pd.ArrowDtype) and str(values.dtype) == "string[pyarrow]":
         return "utf8[pyarrow]"  # pandas reads this dtype's own name as another dtype
     return zone_name(values.dtype)
@@ -120,7 +128,8 @@ def _level_counts(name: Hashable, values: pd.Series) -> pd.Series:
             f"Column {name!r} holds lists or other containers. Each cell of the argument must be "
             "a string, a date or a number."
         ) from None
-    counts = counts[(counts > 0).to_numpy() & [text.spelling(key) != "" for key in counts.index]]
+    blank = np.array([text.spelling(key) == "" for key in counts.index], dtype=bool)
+    counts = counts[(counts > 0).to_numpy(bool) & ~blank]
     if counts.empty:
         raise ValueError(f"Column {name!r} has no value. Drop it.")
     return pd.Series(counts.to_numpy(int), pd.Index(counts.index.tolist(), tupleize_cols=False))
@@ -131,6 +140,7 @@ def _level_column(name: Hashable, values: pd.Series, kind: str | None) -> Column
     if kind is None and not dtype.endswith("category"):
         text.check_categories(name, counts)
         text.check_spelling(name, counts.index)
+        text.check_no_total(name, counts)
     check_size(len(counts), MAX_LEVELS, f"levels in column {name!r}", "Group the rare ones.")
     if dtype != "ordered category":
         if kind in ("ordinal", "discrete") and infer_dtype(counts.index) == "string":
@@ -144,7 +154,8 @@ def _level_column(name: Hashable, values: pd.Series, kind: str | None) -> Column
             raise TypeError(f"Column {name!r} mixes the types {types}. Make them one.") from None
     kind = kind or ("ordinal" if dtype == "ordered category" else "categorical")
     shares = counts.to_numpy() / counts.sum()
-    return Column(name, "level", dtype, kind, shares, tuple(counts.index.tolist()))
+    categories = tuple(values.dtype.categories.tolist()) if dtype.endswith("category") else ()
+    return Column(name, "level", dtype, kind, shares, tuple(counts.index.tolist()), categories)
 
 
 def _profiles(values: np.ndarray, names: list[Hashable]) -> list[tuple[Array, float]]:
@@ -152,7 +163,7 @@ def _profiles(values: np.ndarray, names: list[Hashable]) -> list[tuple[Array, fl
     if not names:
         return []
     low, high = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
-    for position in np.flatnonzero(~np.isfinite(low) | ~np.isfinite(high)):
+    for position in np.flatnonzero(~(np.maximum(-low.astype(float), high) <= LARGEST)):
         if np.isnan(low[position]):
             raise ValueError(f"Column {names[position]!r} has no value. Drop it.")
         raise infinite_value(names[position])
@@ -182,4 +193,6 @@ def _profiles(values: np.ndarray, names: list[Hashable]) -> list[tuple[Array, fl
 
 def infinite_value(name: Hashable) -> ValueError:
     """Return the error for a column that holds inf."""
-    return ValueError(f"Column {name!r} holds an infinite value. Replace inf with NaN or a number.")
+    return ValueError(
+        f"Column {name!r} holds an infinite value, or one beyond {LARGEST:g}. Replace it with NaN."
+    )

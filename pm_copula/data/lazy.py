@@ -107,7 +107,10 @@ class Digest:
         usable, lacking = table.usable()
         priority = np.random.default_rng(number).random(usable.sum())
         digest = cls(
-            table.take(usable) if usable.any() else None, priority, usable.sum(), lacking.sum()
+            table.take(usable) if usable.any() else None,
+            priority,
+            int(usable.sum()),
+            int(lacking.sum()),
         )
         return digest.thinned()
 
@@ -291,4 +294,4 @@ def lazy_frame(to_frame: Callable[[xr.Dataset], pd.DataFrame], data: xr.Dataset)
     task = _opaque(convert)
     parts = [task(start, *chunks) for start, *chunks in zip(starts, *columns, strict=False)]
     meta = convert(0, *(np.empty((1, 0), variable.dtype) for variable in data.values()))
-    return dd.from_delayed(parts, meta, divisions=[*starts[:-1], starts[-1] - 1], verify_meta=False)
+    return dd.from_delayed(parts, meta, divisions=(*starts[:-1], starts[-1] - 1), verify_meta=False)

@@ -30,7 +30,7 @@ def group(idata: Any, name: str, source: str) -> xr.Dataset:
     is_result = hasattr(idata, "groups") and not isinstance(idata, pd.DataFrame)
     groups = arviz_groups(idata) if is_result else {}
     if name not in groups:
-        raise ValueError(f"Expected a result with a {name!r} group, as {source} returns.")
+        raise ValueError(f"The result lacks the group {name!r}, which comes from {source}.")
     return groups[name]
 
 

@@ -11,7 +11,13 @@ from pm_copula.closed_form.arrays import Array, Index, Mask
 from pm_copula.closed_form.row_covariance import RowCovariance
 from pm_copula.data.column import UNSEEN, Column
 from pm_copula.data.frames import as_frame, has_index
-from pm_copula.data.inference import infer_classes, infer_column, infer_columns, infinite_value
+from pm_copula.data.inference import (
+    LARGEST,
+    infer_classes,
+    infer_column,
+    infer_columns,
+    infinite_value,
+)
 from pm_copula.data.limits import MAX_FEATURES, check_size
 from pm_copula.data.table import Table, select
 
@@ -50,12 +56,16 @@ class Rows:
 
 @dataclass(frozen=True)
 class Schema:
-    """The columns that a model was fitted on; ``order`` puts ``columns`` as the table had them."""
+    """The columns that a model was fitted on; ``order`` puts ``columns`` as the table had them.
+
+    ``row_variance`` is the mean of the training rows' ``obs_cov``, which rows without one get.
+    """
 
     features: tuple[Column, ...]
     label: Column | None
     covariates: tuple[Column, ...]
     order: tuple[int, ...]
+    row_variance: float
 
     @classmethod
     def of(
@@ -63,12 +73,11 @@ class Schema:
     ) -> "Schema":
         """Describe a table whose label, if any, is classes or a target."""
         check_size(table.features.shape[1], MAX_FEATURES, "features", "Select or project them.")
-        label_name = [] if table.label is None else [table.label.name]
-        names = {*table.features.columns, *table.covariates.columns, *label_name}
+        table.check_label_is_no_feature()
         for option, declared in (("kinds", kinds), ("bounds", bounds)):
             if not isinstance(declared, Mapping | None):
                 raise TypeError(f"{option} must be a dict with column names as its keys.")
-            if unknown := [name for name in declared or {} if name not in names]:
+            if unknown := [name for name in declared or {} if name not in table.names]:
                 raise ValueError(f"{option} names {unknown}, which the table does not have.")
         kinds, bounds, label = kinds or {}, bounds or {}, None
         if table.label is not None and classes:
@@ -80,11 +89,16 @@ class Schema:
             )
         elif table.label is not None:
             label = infer_column(table.label.name, table.label, "continuous")
+            if label.form != "number":
+                raise TypeError(
+                    f"The target {label.name!r} holds {label.form}s. Convert it to a count of days."
+                )
         features = infer_columns(table.features, kinds, bounds)
         covariates = infer_columns(table.covariates, kinds, {})
         place = {name: position for position, name in enumerate(table.columns)}
         places = [place.get(c.name, len(place)) for c in (*features, *covariates, label) if c]
-        return cls(features, label, covariates, tuple(np.argsort(places, kind="stable").tolist()))
+        order = tuple(np.argsort(places, kind="stable").tolist())
+        return cls(features, label, covariates, order, float(table.covariance.variances.mean()))
 
     @property
     def classes(self) -> tuple[Any, ...]:
@@ -98,15 +112,20 @@ class Schema:
 
     def table(self, X: Any, y: Any = None, covariates: Any = None, obs_cov: Any = None) -> Table:
         """Read new rows. An array of the right width is taken in the fitted order."""
-        frame = as_frame(X)
         names = [column.name for column in self.features]
+        X = (
+            X.to_frame().T.infer_objects()
+            if isinstance(X, pd.Series) and set(names) <= set(X.index) and names != [X.name]
+            else X
+        )
+        frame = as_frame(X)
         wanted = [column.name for column in self.covariates]
         if covariates is not None and not wanted:
             raise ValueError("The model was fitted without covariates. Leave out covariates=.")
         unnamed = frame.columns.equals(pd.RangeIndex(frame.shape[1]))
         fitted_unnamed = names == list(range(len(names))) and not frame.columns.isin(names).any()
         if (unnamed or fitted_unnamed) and frame.shape[1] == len(names):
-            if set(frame.columns) != set(names):
+            if not (has_index(X) and set(frame) <= {column.name for column in self.columns}):
                 frame = frame.set_axis(pd.Index(names, tupleize_cols=False), axis=1)
         elif unnamed and not has_index(X) and not set(frame) <= {c.name for c in self.columns}:
             raise ValueError(
@@ -136,7 +155,15 @@ class Schema:
         label = np.zeros(len(table))
         if self.label is not None and table.label is not None:
             label = self.label.encode(table.label)
-        return Rows(features, covariates, label, table.covariance)
+        given = table.covariance.V is not None
+        return Rows(
+            features, covariates, label, table.covariance if given else self.typical(len(table))
+        )
+
+    def typical(self, rows: int) -> RowCovariance:
+        """Return the covariance of independent rows like the training rows."""
+        variances = None if self.row_variance == 1 else np.full(rows, self.row_variance)
+        return RowCovariance(variances, np.arange(rows))
 
 
 def _encode(columns: Sequence[Column], frame: pd.DataFrame, what: str) -> Array:
@@ -150,8 +177,13 @@ def _encode(columns: Sequence[Column], frame: pd.DataFrame, what: str) -> Array:
             values[:, position] = column.encode(frame.iloc[:, position])
     if values.dtype.kind == "f":
         with np.errstate(over="ignore", invalid="ignore"):
-            suspects = np.flatnonzero(~np.isfinite(values.sum(axis=0)))
-        for position in suspects:
-            if np.isinf(values[:, position]).any():
+            suspects = np.flatnonzero(~(np.einsum("ij,ij->j", values, values) < LARGEST**2))
+        for position in suspects.tolist():
+            if np.fmax.reduce(abs(values[:, position]), initial=0).item() > LARGEST:
                 raise infinite_value(columns[position].name)
+    if blurred := [j for j, column in enumerate(columns) if column.is_blurred_constant]:
+        values = values.astype(float)
+        for j in blurred:
+            low, high = columns[j].profile[[0, -1]]
+            values[abs(values[:, j] - low) <= 4 * (high - low), j] = low
     return values

@@ -54,6 +54,7 @@ class Table:
         used = list(extra.columns)
 
         label = None
+        y = y[0] if isinstance(y, list) and len(y) == 1 < len(frame) else y
         if is_name(y):
             if y in used:
                 raise ValueError(f"Column {y!r} cannot be both the label and a covariate.")
@@ -61,11 +62,16 @@ class Table:
             used.append(y)
         elif y is not None:
             label = beside(as_series(y, "y"), y, "y")
-            if label.name in frame.columns and frame[label.name].equals(label):
+            namesake = frame.get(label.name) if is_name(label.name) else None
+            same = namesake is not None and namesake.astype(object).equals(label.astype(object))
+            # A label that was computed from a column keeps its name, and must not see that column.
+            if same or (namesake is not None and isinstance(label.name, str)):
                 used.append(label.name)
-            elif label.name in (None, "") or label.name in (*frame.columns, *used):
+            if not same and (label.name in (None, "") or label.name in (*frame.columns, *used)):
                 label = label.rename(_free_name("label", [*frame.columns, *used]))
 
+        if isinstance(obs_cov, str):
+            raise TypeError(f"obs_cov takes values, not a name. Pass table[{obs_cov!r}].")
         if isinstance(obs_cov, pd.Series | pd.DataFrame):
             obs_cov = beside(obs_cov, obs_cov, "obs_cov")
             obs_cov = beside(obs_cov.T, obs_cov, "obs_cov") if obs_cov.ndim == 2 else obs_cov
@@ -106,6 +112,34 @@ class Table:
         label = None if self.label is None else self.label.iloc[rows]
         parts = self.features.iloc[rows], label, self.covariates.iloc[rows]
         return Table(*parts, self.covariance.take(rows), self.indexed, self.columns)
+
+    @property
+    def names(self) -> set[Hashable]:
+        """The names of the features, covariates and label."""
+        label = [] if self.label is None else [self.label.name]
+        return {*self.features.columns, *self.covariates.columns, *label}
+
+    def without_empty_features(self) -> "Table":
+        """Drop the features that have no value in these rows."""
+        return replace(self, features=self.features.loc[:, self.features.notna().any().to_numpy()])
+
+    def check_label_is_no_feature(self) -> None:
+        """Refuse a named feature that repeats the label, as in ``fit(table, table.y.values)``."""
+        if self.label is None or len(self) < 20:
+            return
+        label, start = (
+            self.label.to_numpy(object),
+            self.features.head(20).to_numpy(object, na_value=None),
+        )
+        for j in np.flatnonzero((start == label[:20, None]).all(axis=0)):
+            name, values = (
+                self.features.columns[j],
+                self.features.iloc[:, j].to_numpy(object, na_value=None),
+            )
+            if isinstance(name, str) and (values == label).all():
+                raise ValueError(
+                    f"Column {name!r} is the label itself. Pass y={name!r}, or drop it."
+                )
 
     def only(self, features: Sequence[Column]) -> "Table":
         """Return the table without the columns that are not among ``features``."""
@@ -171,6 +205,8 @@ def is_name(value: Any) -> bool:
 
 def names_columns(covariates: Any, frame: Any) -> bool:
     """Tell a list of column names from a table of covariates."""
+    if isinstance(covariates, np.ndarray) and len(covariates) != len(frame.index):
+        covariates = covariates.tolist()
     if not isinstance(covariates, list | tuple | pd.Index):
         return is_name(covariates)
     if len(covariates) > frame.shape[1] or not all(is_name(name) for name in covariates):

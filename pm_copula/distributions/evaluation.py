@@ -11,7 +11,7 @@ from pytensor.tensor import TensorVariable
 
 from pm_copula.closed_form.arrays import Array
 
-UNCOMPILED = Mode(linker="py", optimizer=None)
+UNCOMPILED = Mode(linker="py", optimizer="None")
 DRAWS = 2_000
 
 

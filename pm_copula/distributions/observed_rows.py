@@ -76,7 +76,7 @@ def target_logp(forms: ClosedForm, basis: Basis, centre: Array, df: float, power
     """
 
     def logp(value: TensorVariable, target: TensorVariable) -> TensorVariable:
-        Q, C, constant, size = forms(value)
+        Q, C, constant, size = map(pt.as_tensor, forms.make_node(value).outputs)
         mix = basis_functions(basis, target) - centre
         squares = mix[..., :, None] * mix[..., None, :]
         q, c = (Q * squares).sum((-2, -1)), (C * squares).sum((-2, -1))
@@ -100,7 +100,7 @@ def observed_rows(
         return [draw(np.random.default_rng(int(seed * 2**53)), parameter)]
 
     def random(parameter: TensorVariable, size: Any) -> TensorVariable:
-        return ClosedForm(from_seed, [values.shape])(pm.Uniform.dist(), parameter)
+        return pt.as_tensor(ClosedForm(from_seed, [values.shape])(pm.Uniform.dist(), parameter))
 
     return pm.CustomDist(
         name,

@@ -11,7 +11,7 @@ from pm_copula.closed_form.basis import Basis
 def piecewise_linear(
     x: TensorVariable, known_x: Array, known_y: Array, size: Index
 ) -> tuple[TensorVariable, TensorVariable, TensorVariable]:
-    """Interpolate each column in its row of knots; give also the slope, and the excess beyond them."""
+    """Interpolate each column in its knots; give also the slope, and the excess beyond them."""
     column = np.arange(len(size))
     inside = pt.clip(x, known_x[:, 0], known_x[column, size - 1])
     left = pt.minimum(pt.ge(inside[..., None], known_x[:, 1:]).sum(-1), size - 2)

@@ -14,7 +14,7 @@ from pm_copula.distributions.piecewise import piecewise_linear
 
 def student_dist(df: float, mean: Array, scale: Array, warp: Warp | None) -> TensorVariable:
     """Return the distribution of values whose scores under ``warp`` are a multivariate t."""
-    parameters = np.array(df, dtype=float), mean, scale
+    parameters = [pt.as_tensor(np.array(part, dtype=float)) for part in (df, mean, scale)]
     if warp is None:
         return _scores(*parameters)
     return pm.CustomDist.dist(

@@ -22,7 +22,7 @@ from pm_copula.data.table import Table
 from pm_copula.models import explanation, synthesis
 from pm_copula.models.description import describe
 from pm_copula.models.fit import Fit
-from pm_copula.models.prediction import Query, common_grid, encoded_features
+from pm_copula.models.prediction import Query, common_grid, encoded_features, provenance
 
 
 class Model(ABC):
@@ -90,10 +90,12 @@ class Model(ABC):
             raise ValueError(f"{type(self).__name__} requires y: a column's name, or its values.")
 
     def _schema(self, table: Table, like: Schema | None = None) -> Schema:
-        # A fold's columns of levels passed their checks in the whole table, and stay levels.
-        kinds = {c.name: c.kind for c in like.columns if c.levels} if like else {}
-        kinds = kinds | dict(self.kinds or {}) if like else self.kinds
-        schema = Schema.of(table, self._classifies, kinds, getattr(self, "bounds", None))
+        kinds, bounds = self.kinds, getattr(self, "bounds", None)
+        if like:
+            # A fold's columns passed their checks in the whole table, and keep their kinds.
+            kinds = {c.name: c.kind for c in like.columns if c.kind and c.name in table.names}
+            bounds = {name: ends for name, ends in (bounds or {}).items() if name in table.names}
+        schema = Schema.of(table, self._classifies, kinds, bounds)
         label = schema.label
         if label and (
             (len(label.levels) == 1 and not like)
@@ -162,7 +164,7 @@ class Model(ABC):
             The targets at which to give densities, or their number. Given targets are also the
             only ones that count; by default the grid adapts.
         draws : int or "auto", default "auto"
-            How many draws in all: 1,000, or fewer where they would pass 100 MB. Dask input has none.
+            How many draws in all: 1,000, fewer where they would pass 100 MB, and none on Dask.
         random_seed : int or Generator, optional
             The seed of the draws.
         progressbar : bool, default True
@@ -194,7 +196,7 @@ class Model(ABC):
         posterior = query.posterior(prior, grid, draws, random_seed)
         return result(
             posterior=posterior.draws,
-            closed_form=posterior.closed_form.assign_attrs(label=str(query.label.name)),
+            closed_form=posterior.closed_form.assign_attrs(provenance(query.label, query.table)),
             observed_data=query.truth(),
         )
 
@@ -507,13 +509,6 @@ class Model(ABC):
         """
         return encoded_features(self._state, X)
 
-    @property
-    def classes_(self) -> np.ndarray:
-        """The classes, in the order of the ``category`` coordinate."""
-        if not hasattr(self, "state_") or not self.state_.schema.classes:
-            raise AttributeError("Only a fitted classifier has classes_.")
-        return level_array(self.state_.schema.classes)
-
     def save(self, path: str | os.PathLike) -> None:
         """Write the fitted model to one netCDF file, which ``pm_copula.load`` opens.
 
@@ -562,6 +557,13 @@ class Classifier(Model):
     """A model whose label is one of a few classes."""
 
     _classifies = True
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The classes, in the order of the ``category`` coordinate."""
+        if not hasattr(self, "state_") or not self.state_.schema.classes:
+            raise AttributeError("Only a fitted classifier has classes_.")
+        return level_array(self.state_.schema.classes)
 
     def predict_proba(
         self,

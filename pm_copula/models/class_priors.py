@@ -9,18 +9,20 @@ import pandas as pd
 import xarray as xr
 from scipy.special import logsumexp
 
-from pm_copula._compat import arviz_groups
 from pm_copula.closed_form.arrays import Array, Index, blocks, log
 from pm_copula.data.column import level_array
 from pm_copula.data.table import Table
 from pm_copula.models.priors import (
+    SAMPLE_DIMS,
+    SAW_ROWS,
+    are_own_posterior,
     check_weights,
     is_discrete,
     is_distribution,
     is_draws,
-    is_result,
     log_density_of,
     numbers,
+    resolved,
     row_table,
     stacked_draws,
 )
@@ -28,9 +30,10 @@ from pm_copula.models.priors import (
 
 @dataclass(frozen=True)
 class ClassPrior:
-    """Log probabilities as ``(draws, rows or 1, classes)``."""
+    """Log probabilities as ``(draws, rows or 1, classes)``; if ``final``, already posterior."""
 
     log_probability: Array
+    final: bool = False
 
     def posterior(self, log_likelihood: Array, rows: slice = slice(None)) -> Array:
         """Apply Bayes' rule under each draw, and average.
@@ -41,6 +44,7 @@ class ClassPrior:
         prior = self.log_probability
         prior = prior if prior.shape[1] == 1 else prior[:, rows]
         relative = log_likelihood - log_likelihood.max(axis=1, keepdims=True)
+        relative = np.zeros_like(relative) if self.final else relative
         sums = []
         for draws in blocks(len(prior), relative.size):
             joint = prior[draws] + relative
@@ -70,6 +74,7 @@ def class_prior(
             log(weights / weights.sum(axis=-1, keepdims=True)).reshape(1, -1, len(classes))
         )
     weights = _class_weights(prior, classes, table)
+    final = is_draws(prior) and prior.dtype.kind in "iub" and are_own_posterior(prior)
     weights = weights.reshape((1,) * (3 - weights.ndim) + weights.shape)
     if (
         weights.ndim > 3
@@ -82,32 +87,34 @@ def class_prior(
         )
     check_weights(weights)
     weights = weights if weights.shape[1] == 1 else weights[:, rows]
-    return ClassPrior(log(weights / weights.sum(axis=2, keepdims=True)))
+    return ClassPrior(log(weights / weights.sum(axis=2, keepdims=True)), final)
 
 
 def _class_weights(prior: Any, classes: Sequence[Any], table: Table) -> Array:
-    if is_result(prior):
-        prior = _class_variable(arviz_groups(prior), len(classes))
+    prior = resolved(prior, None, len(classes))
     if is_draws(prior):
-        return _class_draws(prior, classes, table)
+        weights = _class_draws(prior, classes, table)
+        return (
+            weights if prior.attrs.get(SAW_ROWS, True) or weights.ndim < 3 else weights.mean(axis=0)
+        )
     if is_distribution(prior):
         return _class_distribution(prior, classes)
-    if isinstance(prior, Mapping | pd.Series) or (
-        isinstance(prior, xr.DataArray) and prior.ndim == 1
-    ):
-        if not isinstance(prior, xr.DataArray) or prior.indexes:
-            items = dict(prior.to_series() if isinstance(prior, xr.DataArray) else prior)
-            values = np.broadcast_arrays(*map(numbers, items.values()))
-            return np.stack([values[position] for position in _order(list(items), classes)], -1)
+    if isinstance(prior, xr.DataArray) and prior.ndim == 1 and prior.indexes:
+        prior = prior.to_series()
+    if isinstance(prior, Mapping | pd.Series):
+        items = dict(prior)
+        values = np.broadcast_arrays(*map(numbers, items.values()))
+        return np.stack([values[position] for position in order_of(list(items), classes)], -1)
     if np.ndim(prior) == 2 or hasattr(prior, "schema"):
         frame = row_table(prior, table)
         unnamed = frame.columns.equals(pd.RangeIndex(frame.shape[1]))
-        return numbers(frame)[:, slice(None) if unnamed else _order(list(frame), classes)]
+        return numbers(frame)[:, slice(None) if unnamed else order_of(list(frame), classes)]
     weights = numbers(prior)
-    return weights.reshape(-1, 1, weights.shape[-1]) if weights.ndim == 3 else weights
+    # An array of draws is (chain, draw, [rows,] classes).
+    return weights.reshape(-1, *(1, *weights.shape[2:])[-2:]) if weights.ndim > 2 else weights
 
 
-def _order(keys: list[Any], classes: Sequence[Any]) -> list[int]:
+def order_of(keys: list[Any], classes: Sequence[Any]) -> list[int]:
     """Find each class among a prior's keys, which may also be the labels as a result shows them."""
     for names in (list(classes), list(pd.Index(level_array(classes)))):
         if len(keys) == len(names) and set(keys) == set(names):
@@ -118,24 +125,8 @@ def _order(keys: list[Any], classes: Sequence[Any]) -> list[int]:
     raise ValueError(f"The prior must name each class once, and lacks {absent}. Use 0 to rule out.")
 
 
-def _class_variable(groups: dict[str, xr.Dataset], size: int) -> xr.DataArray:
-    if "probability" in groups.get("closed_form", ()):
-        return groups["closed_form"]["probability"]
-    simplexes = [
-        draws
-        for draws in groups.get("posterior", {}).values()
-        if draws.ndim > 2 and draws.shape[-1] == size and np.allclose(draws.sum(draws.dims[-1]), 1)
-    ]
-    if len(simplexes) != 1:
-        raise ValueError(
-            f"The posterior has {len(simplexes)} variables that could be class probabilities. Pass "
-            "one of them, as in prior=idata.posterior['share']."
-        )
-    return simplexes[0]
-
-
 def _class_draws(draws: xr.DataArray, classes: Sequence[Any], table: Table) -> Array:
-    dims = [dim for dim in draws.dims if dim not in ("chain", "draw", "sample")]
+    dims = [dim for dim in draws.dims if dim not in SAMPLE_DIMS]
     if draws.dtype.kind in "iub":
         positions = stacked_draws(draws, dims, table)
         if positions.min() < 0 or positions.max() >= len(classes):
@@ -143,7 +134,7 @@ def _class_draws(draws: xr.DataArray, classes: Sequence[Any], table: Table) -> A
         return np.stack([(positions == k).mean(axis=0) for k in range(len(classes))], axis=-1)
     # The classes are on the dimension that is labelled with them, or else on the last one.
     dims.sort(key=lambda dim: dim in draws.indexes and set(draws.indexes[dim]) == set(classes))
-    if len(classes) == 2 and len(dims) < 2 and not (dims and np.allclose(draws.sum(dims), 1)):
+    if len(classes) == 2 and len(dims) < 2 and not (dims and np.allclose(draws.sum(list(dims)), 1)):
         second = stacked_draws(draws, dims, table)
         return np.stack([1 - second, second], axis=-1)
     if not dims or len(dims) > 2:
@@ -152,7 +143,7 @@ def _class_draws(draws: xr.DataArray, classes: Sequence[Any], table: Table) -> A
         )
     labels = draws.indexes.get(dims[-1])
     if labels is not None and list(labels) != list(range(len(labels))):
-        draws = draws.isel({dims[-1]: _order(list(labels), classes)})
+        draws = draws.isel({dims[-1]: order_of(list(labels), classes)})
     each = [
         stacked_draws(draws.isel({dims[-1]: k}), dims[:-1], table)
         for k in range(draws.sizes[dims[-1]])
@@ -170,7 +161,7 @@ def _class_distribution(prior: Any, classes: Sequence[Any]) -> Array:
     if np.allclose(weights.sum(axis=1), 1) and is_discrete(prior):
         return weights
     values = level_array(classes)
-    if values.dtype.kind not in "iuf":
+    if values.dtype.kind not in "iuf" or (len(classes) == 2 and not is_discrete(prior)):
         raise ValueError(
             f"A distribution over {list(classes)} must be on their positions, 0 to "
             f"{len(classes) - 1}, as pm.Categorical.dist(p) is."

@@ -1,5 +1,6 @@
 """A fitted model as a part of the user's own PyMC model."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable
-from pytensor.graph import Variable
+from pytensor.graph import Variable, ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
@@ -16,6 +17,7 @@ from pm_copula.closed_form.arrays import Array, draw_index
 from pm_copula.closed_form.predictive import student_log_density
 from pm_copula.data.schema import Rows
 from pm_copula.distributions.observed_rows import ClosedForm, class_logp, observed_rows, target_logp
+from pm_copula.models.class_priors import order_of
 from pm_copula.models.linear_fit import LinearFit
 from pm_copula.models.prediction import Query
 from pm_copula.models.synthesis import drawn_covariates
@@ -33,6 +35,8 @@ def observe(
         raise ValueError("A regressor needs target=: a variable of your model, or known values.")
     if not is_regressor and target is not None:
         raise ValueError("target= is for regressors. Give a classifier prior= or label=.")
+    if _is_unregistered(target, model) or _is_unregistered(label, model):
+        raise ValueError("A latent label must be a named variable of the model, not a .dist().")
     query = replace(query, rows=query.rows.take(slice(None)))
     rows = len(query.rows)
 
@@ -67,15 +71,33 @@ def _class_probabilities(query: Query, prior: Any, label: Any, model: pm.Model) 
         return pt.eq(pt.as_tensor(positions)[..., None], classes).astype("float64")
     if query.fit.schema.label is None and prior is None:
         return pt.ones(1)
+    if isinstance(prior, Mapping) and any(isinstance(entry, Variable) for entry in prior.values()):
+        prior = [list(prior.values())[i] for i in order_of(list(prior), query.label.levels)]
     if isinstance(prior, list | tuple) and any(isinstance(entry, Variable) for entry in prior):
         prior = pt.stack(prior, axis=-1)
-    if isinstance(prior, Variable):
-        is_random = isinstance(
-            prior.owner and prior.owner.op, RandomVariable | SymbolicRandomVariable
-        )
-        if not is_random or prior in model.basic_RVs:
-            return pt.as_tensor(prior)
+    if isinstance(prior, Variable) and not _is_unregistered(prior, model):
+        _check_class_order(prior, query.label.levels, model)
+        return pt.as_tensor(prior)
     return pt.as_tensor(np.exp(query.class_prior(prior).log_probability).mean(axis=0))
+
+
+def _is_unregistered(variable: Any, model: pm.Model) -> bool:
+    """Tell a ``.dist()`` from a variable of the model."""
+    op = isinstance(variable, Variable) and variable.owner and variable.owner.op
+    return (
+        isinstance(op, RandomVariable | SymbolicRandomVariable) and variable not in model.basic_RVs
+    )
+
+
+def _check_class_order(prior: Variable, classes: tuple, model: pm.Model) -> None:
+    for variable in ancestors([prior]):
+        for dim in model.named_vars_to_dims.get(variable.name, ()):
+            labels = tuple(model.coords.get(dim) or ())
+            if labels != classes and len(labels) == len(classes) and set(labels) == set(classes):
+                raise ValueError(
+                    f"The dimension {dim!r} has the classes in another order than the fitted "
+                    f"model. Use its classes_ as the coordinate: {list(classes)}."
+                )
 
 
 def _for_each_row(parameter: TensorVariable, shape: tuple[int, ...], what: str) -> TensorVariable:
@@ -110,7 +132,7 @@ def _draw(query: Query, rng: np.random.Generator, parameter: Array) -> Array:
     rows, schema = query.rows, query.fit.schema
     label = parameter
     if parameter.ndim == 2:
-        label = draw_index(parameter, rng.random((len(rows), 1)))[:, 0] * 1.0
+        label = draw_index(parameter, rng.random((len(rows), 1)))[:, 0].astype(float)
     covariates = drawn_covariates(rng, schema, rows.covariates)
     blank = np.full(rows.features.shape, np.nan)
     return query.fit.draw(rng, Rows(blank, covariates, label, rows.covariance), 1.0)

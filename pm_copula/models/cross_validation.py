@@ -19,7 +19,7 @@ from pm_copula.models import inversion
 from pm_copula.models.base import Model
 from pm_copula.models.class_priors import ClassPrior, class_prior
 from pm_copula.models.held_out import held_out_queries
-from pm_copula.models.prediction import Query, observed_labels
+from pm_copula.models.prediction import Query, observed_labels, provenance
 
 
 def cross_validate(
@@ -44,7 +44,7 @@ def cross_validate(
         Only its options are used, and it is left as it is.
     X, y, covariates, obs_cov
         As in ``fit``. Rows that ``fit`` would leave out are left out of the result.
-    cv : int, "loo", array_like or splitter, default 10
+    cv : int, "loo", column name, array_like or splitter, default 10
         A number of folds, leave-one-out, a fold for each row, or a scikit-learn splitter. A number
         cuts each class, or for a regressor the table, into consecutive parts without shuffling.
     prior, grid, draws, random_seed, progressbar
@@ -69,6 +69,8 @@ def cross_validate(
         raise TypeError("cross_validate needs one of pm_copula's models, and a label y.")
     model._check_arguments(y, covariates, obs_cov)
     given = Table.of(X, y, covariates, obs_cov)
+    if isinstance(cv, str) and cv != "loo" and cv in given.features:
+        cv, given = given.features[cv], replace(given, features=given.features.drop(columns=cv))
     table, kept = given.for_fitting()
     source = model._source(table)
     label, fold = source.schema.columns[-1], fold_numbers(cv, given, kept, source)
@@ -107,7 +109,7 @@ def cross_validate(
     obs = closed_form["obs"]
     return result(
         posterior=posterior.draws,
-        closed_form=closed_form.assign_attrs(label=str(label.name)),
+        closed_form=closed_form.assign_attrs(provenance(label, table)),
         observed_data=observed_labels(label, xr.DataArray(source.rows.label, [obs])),
         constant_data=xr.Dataset({"fold": xr.DataArray(fold, [obs])}),
     )
@@ -133,7 +135,7 @@ def fold_numbers(cv: Any, given: Table, kept: Index, source: InMemory) -> Index:
     rows = len(kept)
     if isinstance(cv, str):
         if cv != "loo":
-            raise ValueError(f"The only named cv is 'loo', not {cv!r}.")
+            raise ValueError(f"cv={cv!r} is neither 'loo' nor a column of the table.")
         return np.arange(rows)
     if hasattr(cv, "split"):
         fold = _from_splitter(cv, source)

@@ -6,7 +6,13 @@ from functools import partial
 import numpy as np
 
 from pm_copula.closed_form.arrays import Array, Index
-from pm_copula.closed_form.conjugate import ConjugatePrior, LeastSquares, Posterior, inverse_root
+from pm_copula.closed_form.conjugate import (
+    ConjugatePrior,
+    LeastSquares,
+    Posterior,
+    Shrinkage,
+    inverse_root,
+)
 from pm_copula.closed_form.gaussian import Gaussian
 from pm_copula.closed_form.incomplete import converge, expected_values, with_unseen
 from pm_copula.closed_form.moments import Moments
@@ -22,14 +28,14 @@ ParameterPrior = str | ConjugatePrior
 class Estimate:
     """The posterior for the ``kept`` features; the default prior sets constant ones aside.
 
-    ``moments`` are of the regressors and all features. ``weight`` is the default prior's ``w``.
+    ``moments`` are of the regressors and all features. ``shrinkage`` is the default prior.
     """
 
     moments: Moments
     complete: bool
     kept: Index
     posterior: Posterior
-    weight: float | None
+    shrinkage: Shrinkage | None
 
     @classmethod
     def of(
@@ -38,12 +44,12 @@ class Estimate:
         moments: Moments,
         prior: ParameterPrior,
         complete: bool = True,
-        shrinkage: tuple[float, Array] | None = None,
+        shrinkage: Shrinkage | None = None,
     ) -> "Estimate":
         """Combine sufficient statistics with a prior, whose ``shrinkage`` may be given."""
         varies = moments.scatter.diagonal()[design.size :] > 0
         kept = np.flatnonzero(varies | isinstance(prior, ConjugatePrior))
-        fit, weight = least_squares(design, moments, kept), None
+        fit = least_squares(design, moments, kept)
         if isinstance(prior, ConjugatePrior):
             posterior = fit.conjugate(prior.checked(design.size, len(kept)))[0]
         elif prior == "flat":
@@ -51,19 +57,21 @@ class Estimate:
         elif len(kept) == 0:
             raise ValueError("Every feature is constant, so none can tell the labels apart.")
         else:
-            weight, variances = shrinkage or fit.shrinkage()
-            posterior = fit.shrunk(weight, variances)
-        return cls(moments, complete, kept, posterior, weight)
+            shrinkage = shrinkage or fit.shrinkage(design.shrunk_effects)
+            posterior = fit.shrunk(shrinkage)
+        return cls(moments, complete, kept, posterior, shrinkage)
 
     def filled(self, design: Design, rows: Rows) -> tuple[Array, Array]:
-        """Return the features with missing cells at their means, and the scatter that this hides."""
+        """Return the features with missing cells at their means, and the scatter this hides."""
         values, size = design.features(rows), len(design.feature_coding.source)
         unseen = np.zeros((size, size))
         if not np.isnan(values.sum()):
             return values, unseen
         posterior, kept = self.posterior, self.kept
         # Dividing by the prior's count of rows as well makes EM agree with the posterior mean.
-        noise = Gaussian(posterior.Omega / (posterior.nu - (len(kept) + 1 if self.weight else 0)))
+        noise = Gaussian(
+            posterior.Omega / (posterior.nu - (len(kept) + 1 if self.shrinkage else 0))
+        )
         mean = posterior.centred(design.regressors(rows)) @ posterior.M
         filled = np.where(np.isnan(values), self.moments.mean[design.size :], values)
         filled[:, kept], unseen[np.ix_(kept, kept)] = expected_values(
@@ -139,9 +147,7 @@ def count_labels(source: Source) -> Array | Tally:
         return source.reduce_labels(
             lambda codes: np.bincount(codes.astype(int), minlength=len(label.levels)) * 1.0
         )
-    return source.reduce_labels(
-        partial(Tally.of, low=float(label.profile[0]), high=float(label.profile[-1]))
-    )
+    return Tally.gathered(source.reduce_labels, label.profile[0], label.profile[-1], label.step)
 
 
 def check_identified(design: Design, moments: Moments) -> None:
@@ -159,8 +165,9 @@ def check_identified(design: Design, moments: Moments) -> None:
         names = [column.name for column in design.schema.covariates]
         guilty = [name for j, name in enumerate(names) if confounds(source == j)] or names
         raise ValueError(
-            f"The covariates {guilty} determine the label {design.schema.columns[-1].name!r}, wholly or "
-            "for some classes, so their effects cannot be told from its. Drop them, or use them as features."
+            f"The covariates {guilty} determine the label {design.schema.columns[-1].name!r}, "
+            "wholly or for some classes, so their effects cannot be told from its. Drop them, or "
+            "use them as features."
         )
 
 

@@ -95,7 +95,7 @@ def invert(
         def on_grid(_: Array, rows: Index) -> Array:
             return log_likelihood[rows]
 
-        tabulated = target_prior(prior, Tally.of(points, *span), table, points)
+        tabulated = target_prior(prior, Tally.of(points), table, points)
         part = inversion.TargetRows(np.arange(len(table)), lambda: on_grid, tabulated)
         posterior = inversion.target_posterior(
             [part], table.index, span, points, count, random_seed, lambda _: None

@@ -15,6 +15,7 @@ from pm_copula.data.table import Table
 from pm_copula.models import inversion
 from pm_copula.models.base import Model
 from pm_copula.models.estimation import Estimate, check_identified, least_squares
+from pm_copula.models.fit import Fit
 from pm_copula.models.linear_fit import LinearFit
 from pm_copula.models.mbi import MBI
 from pm_copula.models.prediction import Query
@@ -55,9 +56,10 @@ def held_out_queries(
             yield test, query
     for number in np.unique(fold[~done]):
         test = np.flatnonzero(fold == number)
-        fit = _subtracted(model, whole, source, test) if whole else None
+        fit: Fit | None = _subtracted(model, whole, source, test) if whole else None
         if fit is None:
-            fit = model._fit(model._source(table.take(fold != number), like=source.schema))
+            train = table.take(fold != number).without_empty_features()
+            fit = model._fit(model._source(train, like=source.schema))
         held_out = table.take(test)
         yield test, Query(fit, held_out, fit.schema.rows(held_out, unseen_covariates=True))
 
@@ -83,8 +85,7 @@ def _level_columns(source: InMemory) -> Iterator[Index]:
 
 def _labels_without(whole: LinearFit, source: InMemory, test: Index) -> Array | Tally:
     if isinstance(whole.labels, Tally):
-        targets = np.delete(source.rows.label, test)
-        return Tally.of(targets, targets.min(), targets.max())
+        return Tally.of(np.delete(source.rows.label, test), whole.labels.step)
     return whole.labels - np.bincount(source.rows.classes[test], minlength=len(whole.labels))
 
 
@@ -138,10 +139,10 @@ def _with_priors_from_others(
     varies = rest.scatter.diagonal()[design.size + fitted.kept] > 0
     # A feature that varies only within the group has no other variance to shrink towards.
     variances = least_squares(design, fitted.moments, fitted.kept).variances
-    weight, variances[varies] = least_squares(design, rest, fitted.kept[varies]).shrinkage()
-    return replace(
-        whole, estimate=Estimate.of(design, fitted.moments, "auto", shrinkage=(weight, variances))
-    )
+    shrinkage = least_squares(design, rest, fitted.kept[varies]).shrinkage(design.shrunk_effects)
+    variances[varies] = shrinkage.variances
+    shrinkage = replace(shrinkage, variances=variances)
+    return replace(whole, estimate=Estimate.of(design, fitted.moments, "auto", shrinkage=shrinkage))
 
 
 def _downdated(
@@ -155,6 +156,6 @@ def _downdated(
     size = inversion.TARGET_ROWS if fit.design.basis else len(test)
     for block in blocks(len(regular), 1, size) if len(regular) else ():
         part = regular[block]
-        labels = fit.labels if fit.design.basis else fit.labels - truth[part]
+        labels = fit.labels if isinstance(fit.labels, Tally) else fit.labels - truth[part]
         left_out = LeftOut(fit.design, labels, fit.estimate, downdated=predictive.take(part))
         yield test[part], Query(left_out, table.take(test[part]), rows.take(part))

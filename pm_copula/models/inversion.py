@@ -13,6 +13,7 @@ from pm_copula.closed_form.quadrature import Densities, LogDensity, SharedGrid, 
 from pm_copula.data.column import level_array
 from pm_copula.data.limits import MAX_CELLS, MAX_GRID, check_count, check_size
 from pm_copula.data.results import as_draws, obs_coordinate
+from pm_copula.models.priors import SAW_ROWS
 from pm_copula.models.target_priors import TargetPrior
 
 AUTO_DRAWS = 1_000
@@ -78,10 +79,12 @@ def checked_grid(grid: Any, rows: int) -> Array | int | ShownGrid | None:
     points = np.asarray(grid, dtype=float)
     if (
         points.ndim != 1
-        or size < 2
+        or size < 3
         or not (np.isfinite(points).all() and (np.diff(points) > 0).all())
     ):
-        raise ValueError("grid must be a number of points, or two or more finite, rising targets.")
+        raise ValueError(
+            "grid must be a number of points, or three or more rising targets, as from np.linspace."
+        )
     return points
 
 
@@ -103,7 +106,7 @@ def class_posterior(
     for block in blocks(len(index), draws, 100_000):
         part = probability[block]
         drawn[:, block] = draw_index(part, rng.random((len(part), draws))).T
-    return Posterior(closed_form, xr.Dataset({"label": as_draws(drawn, ["obs"])}, coords))
+    return Posterior(closed_form, xr.Dataset({"label": _as_label_draws(drawn)}, coords))
 
 
 def target_densities(part: TargetRows, grid: Array | None = None) -> tuple[Densities, Array]:
@@ -155,8 +158,13 @@ def target_posterior(
         "prior_density": _prior_density(parts, fixed, len(index)),
     }
     closed_form = xr.Dataset(densities_on_grid | variables, {**coords, "grid": fixed})
-    posterior = xr.Dataset({"target": as_draws(drawn, ["obs"])}, coords) if draws else None
+    posterior = xr.Dataset({"target": _as_label_draws(drawn)}, coords) if draws else None
     return Posterior(closed_form, posterior)
+
+
+def _as_label_draws(drawn: Array) -> xr.DataArray:
+    # As another model's prior, these draws are meant to be combined with its likelihood.
+    return as_draws(drawn, ["obs"]).assign_attrs({SAW_ROWS: 0})
 
 
 def _prior_density(parts: list[TargetRows], grid: Array, rows: int) -> tuple[Any, Array]:

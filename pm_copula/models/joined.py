@@ -28,7 +28,7 @@ from pm_copula.models.linear_fit import LinearFit
 from pm_copula.models.options import power_of
 from pm_copula.models.prediction import Query
 
-TARGET_SCORES = np.linspace(-2.5, 2.5, 9)
+TARGET_SCORES = np.linspace(-3, 3, 17)
 TEMPERATURE_ROWS = 1_000
 LEAST_VARIANCE = 1e-6
 
@@ -85,7 +85,7 @@ class CopulaClassifier(OnScores, Classifier):
         )
         labels, (layout, counts) = count_labels(source), _summarised(design, source)
         warps = [Warp.fit(layout, counts)]
-        # Ranks bend the features a little even where they are normal, which can cost more than it gains.
+        # Ranks bend even normal features a little, which can cost more than it gains.
         if tuning.can_search(counts.rows.sum(), classes, width):
             warps.append(Warp.straight(layout, counts))
         options = [_with_class_noise(replace(design, warp=warp), labels, source) for warp in warps]
@@ -96,7 +96,8 @@ class CopulaClassifier(OnScores, Classifier):
 class CopulaRegressor(OnScores):
     """The posterior density of a target, for features that are neither normal nor linear in it.
 
-    The features' normal scores follow MBI's linear model, cubic in the target's normal score.
+    The features' normal scores follow MBI's linear model, cubic in the target's normal score,
+    with Student t noise whose tails are chosen by held-out log loss.
 
     Parameters
     ----------
@@ -122,12 +123,17 @@ class CopulaRegressor(OnScores):
         assert isinstance(tally, Tally)
         knots = tally.smoothed().quantile(ndtr(TARGET_SCORES), ndtr(-TARGET_SCORES))
         # A cubic needs rows to spare, and as many different targets as it has coefficients.
-        degree = int(np.clip(min(tally.weight.sum() // 10, (tally.weight > 1e-6).sum() // 2), 1, 3))
-        basis = Basis.spline(knots, TARGET_SCORES[:, None] ** np.arange(1, degree + 1))
+        distinct = len(np.unique(source.at_hand.rows.label))
+        degree = int(np.clip(min(tally.weight.sum().round() // 10, distinct - 1), 1, 3))
+        columns = [TARGET_SCORES**exponent for exponent in range(1, degree + 1)]
+        # Features are often linear in a skewed target itself, which no cubic in its score is.
+        columns += [(knots - knots.mean()) / knots.std()] if degree == 3 else []
+        basis = Basis.spline(knots, np.column_stack(columns), level_off=True)
         design = Design(source.schema, basis, every_level=True)
         design = replace(design, warp=Warp.fit(*_summarised(design, source)))
         fit = LinearFit(design, tally, estimate(design, source, "auto"))
-        return replace(fit, power=power or _target_power(fit, source))
+        _, df, best_power = _tails_and_power(fit, source)
+        return replace(fit, df=df, power=power or best_power)
 
 
 def _summarised(design: Design, source: Source) -> tuple[Layout, Counts]:
@@ -155,8 +161,10 @@ def _with_class_noise(design: Design, labels: Any, source: Source) -> tuple[floa
         values = _without_covariates(fit, rows, fit.values(rows))
         folds.append(HeldOut(values, rows.covariance.variances, rows.classes, rest))
     variance = least_squares(design, fit.estimate.moments, fit.estimate.kept).variances.mean()
-    noise, power, loss = ClassNoise.fit(moments, folds, max(variance, LEAST_VARIANCE), source.tick)
-    return loss, replace(fit, noise=noise, power=power)
+    noise, df, power, loss = ClassNoise.fit(
+        moments, folds, max(variance, LEAST_VARIANCE), source.tick
+    )
+    return loss, replace(fit, noise=noise, df=df, power=power)
 
 
 def _independent(rows: Rows) -> Rows:
@@ -188,24 +196,32 @@ def _class_moments(fit: LinearFit, rows: Rows) -> tuple[Moments, ...]:
     return tuple(of_class(rows.take(rows.classes == k)) for k in range(fit.design.label_size))
 
 
-def _target_power(fit: LinearFit, source: Source) -> float:
-    """Choose the power that gives held-out targets the highest posterior density."""
+def _tails_and_power(fit: LinearFit, source: Source) -> tuple[float, float | None, float]:
+    """Return the least held-out loss of the targets, with the df and the power that reach it."""
     design, fitted = fit.design, fit.estimate
     whole = fitted.moments
     if not source.at_hand.rows.covariance.independent:
         whole = source.reduce(lambda rows: fitted.expected_moments(design, _independent(rows)))
-    nodes, weights, at_truth = [], [], []
+    log_weights = []
+    by_df: dict[float, list[Array]] = {df: [] for df in tuning.STUDENT_DF}
     for rows in _folds(source, TEMPERATURE_ROWS, fit):
         source.tick()
         rest = whole - fitted.expected_moments(design, rows)
         if rest.count < design.size + 2 or not rest.scatter.diagonal()[design.size :].any():
-            return 1.0
-        query = Query.of_rows(replace(fit, estimate=Estimate.of(design, rest, "auto")), rows)
-        at_truth.append(query.at_target(rows.label, tempered=True))
+            return np.nan, None, 1.0
+        others = replace(fit, estimate=Estimate.of(design, rest, "auto"))
+        query = Query.of_rows(others, rows)
         for part in query.target_rows(query.target_prior(None)):
             # Nodes that follow each row's posterior, but reach wide enough for a flatter one.
             t = inversion.target_densities(part)[0].nodes
-            t = t[:, np.linspace(0, t.shape[1] - 1, 300).astype(int)]
-            nodes.append(part.log_likelihood()(t, np.arange(len(t))))
-            weights.append(part.prior(t) + log(np.gradient(t, axis=1)))
-    return tuning.calibrate(np.vstack(nodes), np.vstack(weights), np.concatenate(at_truth))[0]
+            t = t[:, np.linspace(0, t.shape[1] - 1, 200).astype(int)]
+            log_weights.append(part.prior(t) + log(np.gradient(t, axis=1)))
+            held_out = rows.take(part.position)
+            with_truth = np.column_stack([held_out.label, t])
+            for df, parts in by_df.items():
+                log_likelihood = replace(others, df=df).target_log_likelihood(held_out)
+                parts.append(log_likelihood(with_truth, np.arange(len(t))))
+    stacked = {df: np.vstack(parts) for df, parts in by_df.items()}
+    return tuning.best_tails(
+        {df: (v[:, 1:], v[:, 0]) for df, v in stacked.items()}, np.vstack(log_weights)
+    )

@@ -8,7 +8,6 @@ import xarray as xr
 from pm_copula.closed_form.arrays import Array, draw_index
 from pm_copula.closed_form.gaussian import Gaussian, draw_covariances
 from pm_copula.closed_form.predictive import student_draw, student_log_density
-from pm_copula.closed_form.row_covariance import RowCovariance
 from pm_copula.closed_form.tally import Tally
 from pm_copula.data.column import Column, level_array
 from pm_copula.data.limits import MAX_CELLS, check_size
@@ -45,10 +44,11 @@ def _coded(fit: "LinearFit", values: Array) -> Array:
 
 
 def like_the_table(fit: "LinearFit", coded: Array) -> Array:
-    """Turn draws into features whose levels and point masses have their training shares.
+    """Turn draws into features with the table's levels, point masses and signs.
 
-    A linear model has no point masses, so such a column is mapped by rank: from the model's own
-    distribution of it, simulated over all labels, to the column's quantiles.
+    A linear model knows none of these, so such a column is mapped by rank: from the model's own
+    distribution of it, simulated over all labels, to the column's quantiles. The joined models map
+    every column so, because their transforms are chosen to predict and can stretch the tails.
     """
     coding = fit.design.feature_coding
     values = coding.collapse(coded)
@@ -63,18 +63,22 @@ def like_the_table(fit: "LinearFit", coded: Array) -> Array:
 
 
 def rank_references(fit: "LinearFit") -> dict[int, Array]:
-    """Return, for each column with levels or point masses, sorted draws or the levels' handicaps."""
-    coding = fit.design.feature_coding
-    lumpy = [j for j, c in enumerate(coding.columns) if c.levels or c.ties.max() >= TIED_QUANTILES]
-    simulated = _simulated(fit) if lumpy else np.empty((0, 0))
-    references = {}
-    for j in lumpy:
-        column, known = coding.columns[j], simulated[:, coding.source == j]
+    """Return, for each column that is mapped by rank, sorted draws or the levels' handicaps."""
+    coding, simulated, references = fit.design.feature_coding, _simulated(fit), {}
+    for j, column in enumerate(coding.columns):
+        known = simulated[:, coding.source == j]
         if _is_spelt_out(column):
             references[j] = _handicaps(known @ coding.tables[j].T, column.profile)
-        else:
+        elif fit.design.warp or column.levels or _is_unlike(column, known[:, 0]):
             references[j] = np.sort(known[:, 0])
     return references
+
+
+def _is_unlike(column: Column, drawn: Array) -> bool:
+    """Tell whether draws lack a column's point masses or its sign."""
+    profile = column.profile
+    wrong_sign = np.mean(drawn < 0) * (profile[0] >= 0) + np.mean(drawn > 0) * (profile[-1] <= 0)
+    return bool(column.ties.max() >= TIED_QUANTILES or wrong_sign > 0.01)
 
 
 def _is_spelt_out(column: Column) -> bool:
@@ -82,7 +86,7 @@ def _is_spelt_out(column: Column) -> bool:
 
 
 def _handicaps(closeness: Array, shares: Array) -> Array:
-    """Find what to add to each level's closeness, so that it is the closest in its share of rows."""
+    """Find what to add to each level's closeness, so that it wins its share of the rows."""
     handicap, spread = np.zeros(len(shares)), closeness.std()
     for step in range(60):
         won = np.bincount((closeness + handicap).argmax(axis=1), minlength=len(shares))
@@ -102,9 +106,7 @@ def _simulated(fit: "LinearFit") -> Array:
     )
     covariates = drawn_covariates(rng, schema, np.full((n, len(schema.covariates)), np.nan))
     features = np.full((n, len(schema.features)), np.nan)
-    return predictive_draws(
-        fit, rng, Rows(features, covariates, label, RowCovariance.checked(None, n)), 1.0
-    )
+    return predictive_draws(fit, rng, Rows(features, covariates, label, schema.typical(n)), 1.0)
 
 
 def parameter_draws(
@@ -131,7 +133,7 @@ def parameter_draws(
         rows.covariance.variances,
         fit.log_slopes(rows).sum(axis=1),
     )
-    present = (~missing).sum(axis=1)
+    present, df = (~missing).sum(axis=1), fit.df
 
     def of_rows(draw: int) -> tuple[Array, Array]:
         mean, log_likelihood = design @ B[draw], jacobian.copy()
@@ -139,11 +141,11 @@ def parameter_draws(
         for k, i in fit.by_noise(rows):
             q, log_det = Gaussian(covariance[draw, k]).distance(values[i] - mean[i], missing[i])
             replicate[i] = replicate[i] @ roots[draw, k].T
-            if noise:
+            if df:
                 log_likelihood[i] += student_log_density(
-                    q, variances[i] * (noise.df - 2), log_det, present[i], noise.df
+                    q, variances[i] * (df - 2), log_det, present[i], df
                 )
-                replicate[i] *= np.sqrt((noise.df - 2) / rng.chisquare(noise.df, (len(i), 1)))
+                replicate[i] *= np.sqrt((df - 2) / rng.chisquare(df, (len(i), 1)))
             else:
                 log_likelihood[i] -= (
                     q / variances[i] + log_det + present[i] * np.log(2 * np.pi * variances[i])

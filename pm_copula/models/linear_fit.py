@@ -23,12 +23,16 @@ from pm_copula.models.fit import ParameterDraws
 
 @dataclass(frozen=True)
 class LinearFit:
-    """The predictive of a row is a multivariate t, whose scale ``noise`` may set for each class."""
+    """The predictive of a row is a multivariate t.
+
+    The joined models give it heavier tails, by ``df``, and a ``noise`` covariance for each class.
+    """
 
     design: Design
     labels: Array | Tally
     estimate: Estimate
     power: float = 1.0
+    df: float | None = None
     noise: ClassNoise | None = None
     method = "exact"
 
@@ -45,13 +49,12 @@ class LinearFit:
     @cached_property
     def posteriors(self) -> list[Posterior]:
         """One posterior for all rows, or one for each class."""
-        shared, noise = self.estimate.posterior, self.noise
-        if noise is None:
+        shared, df = self.estimate.posterior, self.df
+        if df is None:
             return [shared]
-        nu = noise.df + len(shared.Omega) - 1
-        return [
-            replace(shared, Omega=(noise.df - 2) * matrix, nu=nu) for matrix in noise.covariance
-        ]
+        covariances = self.noise.covariance if self.noise else [shared.Omega / (shared.df - 2)]
+        nu = df + len(shared.Omega) - 1
+        return [replace(shared, Omega=(df - 2) * matrix, nu=nu) for matrix in covariances]
 
     def by_noise(self, rows: Rows) -> Iterator[tuple[int, Index]]:
         """Go through the positions of the rows that share one of ``posteriors``."""
@@ -188,6 +191,15 @@ class LinearFit:
             weights.append(np.exp(weight))
             measures.append(measure)
         p_value, distance = np.average(measures, axis=0, weights=weights)
+        # The density cannot weigh a new level, or a change in a column that was constant.
+        coding, fitted = self.design.feature_coding, self.estimate
+        change = np.delete(
+            self.design.features(rows) - fitted.moments.mean[self.design.size :],
+            fitted.kept,
+            axis=1,
+        )
+        unseen = (coding.unseen(rows.features) > 0) | (abs(change) > 0).any(axis=1)
+        p_value[unseen] = p_value[unseen].clip(max=1 / (fitted.moments.count + 1))
         return {"p_value": p_value, "mahalanobis": distance}
 
     @cached_property
@@ -220,7 +232,7 @@ class LinearFit:
 
         [(k, _)] = self.by_noise(row)
         posterior, warp = self.posteriors[k], self.design.warp
-        mean, c = posterior.predict(self.design.regressors(row), np.ones(1))
+        mean, c = posterior.predict(self.design.regressors(row), row.covariance.variances)
         scale = c * posterior.Omega / posterior.df
         return student_dist(posterior.df, mean[0], scale, warp and warp.select(self.estimate.kept))
 

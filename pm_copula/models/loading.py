@@ -4,7 +4,7 @@ import os
 
 from pm_copula.closed_form.basis import Basis
 from pm_copula.closed_form.class_noise import ClassNoise
-from pm_copula.closed_form.conjugate import ConjugatePrior, Posterior
+from pm_copula.closed_form.conjugate import ConjugatePrior, Posterior, Shrinkage
 from pm_copula.closed_form.copulas import Copulas
 from pm_copula.closed_form.curve import Curve
 from pm_copula.closed_form.discriminant import Discriminant
@@ -39,7 +39,7 @@ MODELS: tuple[type[Model], ...] = (
 STORED = (
     *(Basis, ClassNoise, Coding, Column, ConjugatePrior, CopulaFit, Copulas, Curve, Design),
     *(Discriminant, Estimate, Layout, LinearFit, Marginals, Moments, Posterior, Reference, Schema),
-    *(Tally, Warp),
+    *(Shrinkage, Tally, Warp),
 )
 
 

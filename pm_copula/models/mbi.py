@@ -50,7 +50,7 @@ class MBI(Model):
 
     def _details(self) -> dict[str, Any]:
         fitted = self.state_.estimate
-        lines = {"prior weight": f"{fitted.weight:.3g} rows"} if fitted.weight else {}
+        lines = {"prior weight": f"{fitted.shrinkage.weight:.3g} rows"} if fitted.shrinkage else {}
         constant = len(self.state_.design.feature_coding.source) - len(fitted.kept)
         return lines | ({"constant features set aside": constant} if constant else {})
 
@@ -62,14 +62,16 @@ class MBI(Model):
         Lambda = moments.scatter + moments.weight * np.outer(moments.mean, moments.mean)
         if isinstance(self.parameter_prior, ConjugatePrior):
             Lambda += np.asarray(self.parameter_prior.Lambda)
+        if shrinkage := self.state_.estimate.shrinkage:
+            Lambda[: design.label_size, : design.label_size] += shrinkage.Lambda
         M = posterior.uncentring(design.constant) @ posterior.M
         return ConjugatePrior(M, Lambda, posterior.Omega.copy(), posterior.nu)
 
     def log_evidence(self) -> float:
         """Give the log marginal likelihood of the training features, given labels and covariates.
 
-        It is exact under a ``ConjugatePrior``. The default prior is flat in the coefficients, so for
-        this purpose they get one row's worth of information about their estimate.
+        It is exact under a ``ConjugatePrior``. The default prior is partly flat, so here all
+        coefficients get one row's worth of information about their estimate.
 
         Examples
         --------
@@ -87,7 +89,7 @@ class MBI(Model):
         fit = least_squares(design, fitted.moments, fitted.kept)
         if isinstance(self.parameter_prior, ConjugatePrior):
             return fit.conjugate(self.parameter_prior.checked(design.size, len(fitted.kept)))[1]
-        return fit.shrunk_evidence(fitted.weight, fit.variances)
+        return fit.shrunk_evidence(fitted.shrinkage)
 
     def update(self, X: Any, y: Any = None, *, covariates: Any = None, obs_cov: Any = None) -> Self:
         """Return a new model, as if fitted on the earlier rows and these.
@@ -110,7 +112,8 @@ class MBI(Model):
         share = len(table) / (len(table) + self._state.estimate.moments.count)
         schema = merging.joint_schema(old, merging.schema_like(old, table), share)
         source = InMemory(schema, schema.rows(table))
-        design, labels = self._joint(schema, [self._state], count_labels(source))
+        added = count_labels(source)
+        design, labels = self._joint(schema, [self._state], added)
         fitted = self._state.estimate
         earlier = merging.carried_over(fitted.moments, self._state.design, design)
         joint = estimate(design, source, self.parameter_prior, earlier)
@@ -147,7 +150,12 @@ class MBI(Model):
         if bases and not np.array_equal(bases[0].breaks, bases[-1].breaks):
             raise ValueError("The splines have different knots. Give both models the same knots=.")
         plain = Design(schema, None, True)
-        parts = [f.labels if bases else f.labels @ merging.class_map(f.design, plain) for f in fits]
+        parts = [
+            f.labels
+            if isinstance(f.labels, Tally)
+            else f.labels @ merging.class_map(f.design, plain)
+            for f in fits
+        ]
         labels = sum([*parts[1:], *more], start=parts[0])
         return self._design(schema, labels, bases[0] if bases else None), labels
 
@@ -166,8 +174,8 @@ class MBIClassifier(MBI, Classifier):
     Parameters
     ----------
     parameter_prior : "auto", "flat" or ConjugatePrior, default "auto"
-        ``"auto"`` shrinks the covariance towards its diagonal as far as the evidence asks, and works
-        with any number of features. ``"flat"`` is the paper's prior.
+        ``"auto"`` shrinks the covariance and the label's effects as far as the evidence asks, and
+        works with any number of features. ``"flat"`` is the paper's prior.
     kinds : mapping, optional
         Overrides the inferred kind of a column, as in ``YADA``.
 
@@ -279,7 +287,8 @@ def model_probabilities(
     >>> from sklearn.datasets import load_iris
     >>> iris = load_iris(as_frame=True).frame
     >>> flowers = iris.drop(columns="target")
-    >>> models = {b: pmc.MBIRegressor(basis=b).fit(flowers, "petal length (cm)") for b in ("linear", "spline")}
+    >>> models = {basis: pmc.MBIRegressor(basis=basis) for basis in ("linear", "spline")}
+    >>> models = {name: model.fit(flowers, "petal length (cm)") for name, model in models.items()}
     >>> pmc.model_probabilities(models)["probability"].idxmax().item()
     'spline'
     """

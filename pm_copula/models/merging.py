@@ -32,8 +32,9 @@ def joint_schema(first: Schema, second: Schema, share: float) -> Schema:
         joined(first.features, second.features),
         joined(first.covariates, second.covariates),
     )
-    label = _joint_column(first.columns[-1], second.columns[-1], share)
-    return Schema(features, label, covariates, first.order)
+    [label] = joined(first.columns[-1:], second.columns[-1:])
+    variance = first.row_variance + share * (second.row_variance - first.row_variance)
+    return Schema(features, label, covariates, first.order, variance)
 
 
 def schema_like(schema: Schema, table: Table) -> Schema:
@@ -56,6 +57,7 @@ def schema_like(schema: Schema, table: Table) -> Schema:
         label,
         each(schema.covariates, table.covariates),
         schema.order,
+        float(schema.rows(table, True).covariance.variances.mean()),
     )
 
 
@@ -65,12 +67,16 @@ def _joint_column(first: Column, second: Column, share: float) -> Column:
     if first.form != "level":
         values = np.append(first.profile, second.profile)
         weights = np.repeat([1 - share, share], len(first.profile))
-        levels = np.linspace(0, 1, len(first.profile))
-        profile = np.quantile(values, levels, weights=weights, method="inverted_cdf")
+        even = np.linspace(0, 1, len(first.profile))
+        profile = np.quantile(values, even, weights=weights, method="inverted_cdf")
         dtype = first.dtype if first.step <= second.step else second.dtype
         return replace(first, profile=profile, step=min(first.step, second.step), dtype=dtype)
 
     levels = first.levels
+    if isinstance(levels[0], str) != isinstance(second.levels[0], str):
+        raise ValueError(
+            f"Column {first.name!r} is text in only one of the models. Make them alike."
+        )
     if not set(second.levels) <= set(levels):
         if first.dtype == "ordered category" and set(levels) - set(second.levels):
             raise ValueError(
@@ -86,7 +92,10 @@ def _joint_column(first: Column, second: Column, share: float) -> Column:
     shares = np.zeros(len(levels))
     for column, weight in ((first, 1 - share), (second, share)):
         shares[[levels.index(level) for level in column.levels]] += weight * column.profile
-    return replace(first, levels=levels, profile=shares)
+    categories = (*first.categories, *(c for c in second.categories if c not in first.categories))
+    return replace(
+        first, levels=levels, profile=shares, categories=categories if first.categories else ()
+    )
 
 
 def class_map(old: Design, new: Design) -> Array:
@@ -101,7 +110,8 @@ def carried_over(moments: Moments, old: Design, new: Design) -> Moments:
         if not np.array_equal(old.basis.coefficients, new.basis.coefficients) or not np.array_equal(
             old.basis.anchors, new.basis.anchors
         ):
-            nodes = np.linspace(*old.schema.columns[-1].profile[[0, -1]], 4 * old.label_size)
+            profile = old.schema.columns[-1].profile
+            nodes = np.linspace(profile[0], profile[-1], 4 * old.label_size)
             label = _affine(old.basis(nodes), new.basis(nodes))
     else:
         label = class_map(old, new), np.zeros(new.label_size)

@@ -68,14 +68,14 @@ def labelled_rows(idata: Any, y: Any = None) -> tuple[xr.Dataset, Array]:
     """Return the closed form of the rows that have a true label, and those targets or positions."""
     closed_form = group(idata, "closed_form", "predict or cross_validate")
     if y is None:
-        source = "cross_validate, or predict on a table with the label's column (or else pass y)"
+        source = (
+            "cross_validate, or predict on a table in memory with the label's column; or pass y"
+        )
         [truth] = (values.to_numpy() for values in group(idata, "observed_data", source).values())
     else:
         values, obs = as_series(y, "y"), closed_form.indexes["obs"]
         values = values.set_axis(pd.Index(obs_coordinate(values.index)["obs"]))
-        # Rows that came without an index are numbered, and then pair by position.
-        numbered = obs.equals(pd.RangeIndex(len(obs))) and not obs.isin(values.index).all()
-        values = line_up(values, obs, has_index(y) and not numbered, "y")
+        values = line_up(values, obs, has_index(y) and closed_form.attrs.get("indexed", 0), "y")
         truth = np.full(len(values), np.nan)
         known = values.notna().to_numpy()
         classes = closed_form.indexes.get("category")

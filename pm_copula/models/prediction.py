@@ -21,6 +21,7 @@ from pm_copula.models import inversion
 from pm_copula.models.class_priors import ClassPrior, class_prior
 from pm_copula.models.fit import Fit
 from pm_copula.models.inversion import Posterior, TargetRows
+from pm_copula.models.priors import resolved
 from pm_copula.models.target_priors import TargetPrior, target_prior
 
 BLOCK_CELLS = 4_000_000
@@ -116,6 +117,7 @@ class Query(Generic[Fitted]):
 
     def class_prior(self, prior: Any) -> ClassPrior:
         """Read a prior on classes."""
+        prior = resolved(prior, self.rows.features, len(self.label.levels))
         return class_prior(prior, self.label.levels, np.asarray(self.fit.labels), self.table)
 
     def log_probability(self, prior: Any = None) -> Array:
@@ -132,7 +134,11 @@ class Query(Generic[Fitted]):
         """Read a prior on the target."""
         assert isinstance(self.fit.labels, Tally)
         fixed = grid if isinstance(grid, np.ndarray) else None
-        return target_prior(prior, self.fit.labels, self.table, fixed, self.rows.features)
+        if isinstance(grid, int) and isinstance(prior, list | np.ndarray) and len(prior) == grid:
+            raise ValueError("Densities as a prior need the targets themselves in grid=.")
+        return target_prior(
+            resolved(prior, self.rows.features, 0), self.fit.labels, self.table, fixed
+        )
 
     def target_rows(self, prior: TargetPrior, tempered: bool = True) -> Iterator[TargetRows]:
         """Cut the rows into parts for inversion."""
@@ -231,6 +237,11 @@ class Query(Generic[Fitted]):
         )
 
 
+def provenance(label: Column, table: Table) -> dict[str, Any]:
+    """Return the label's name, and whether ``obs`` is the table's index or just its row numbers."""
+    return {"label": str(label.name), "indexed": int(table.indexed)}
+
+
 def observed_labels(label: Column, codes: xr.DataArray) -> xr.Dataset:
     """Return the true labels in the form of their posterior draws."""
     return xr.Dataset({"label" if label.levels else "target": codes})
@@ -240,11 +251,13 @@ def common_grid(fit: Fit, prior: Any, grid: Any) -> Any:
     """Return a grid over the prior's bulk, for parts of a table that are inverted apart."""
     if not isinstance(fit.labels, Tally) or np.ndim(grid) > 0:
         return grid
-    size = inversion.checked_grid(256 if grid is None else grid, 1)
-    tabulated = target_prior(prior, fit.labels, Table.of(np.empty((1, 0))), None)
+    size = 256 if grid is None else grid
+    inversion.checked_grid(size, 1)
+    tabulated = target_prior(resolved(prior, None, 0), fit.labels, Table.of(np.empty((1, 0))), None)
     bulk = Densities.of(tabulated.nodes, tabulated.log_density).quantile(np.array([1e-4, 1 - 1e-4]))
     ends = min(bulk[0, 0], fit.labels.low), max(bulk[0, 1], fit.labels.high)
-    return inversion.ShownGrid(np.linspace(*np.clip(ends, *tabulated.nodes[0, [0, -1]]), size))
+    low, high = np.clip(ends, tabulated.nodes[0, 0], tabulated.nodes[0, -1])
+    return inversion.ShownGrid(np.linspace(low, high, size))
 
 
 def encoded_features(fit: Fit, X: Any) -> xr.DataArray:

@@ -7,15 +7,66 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pm_copula._compat import arviz_groups
 from pm_copula.closed_form.arrays import Array
 from pm_copula.data.frames import as_frame, has_index, line_up
 from pm_copula.data.results import obs_coordinate
 from pm_copula.data.table import Table
 
+# The attribute of draws that tells whether their model observed the rows being predicted.
+SAW_ROWS = "saw_rows"
+SAMPLE_DIMS = ("chain", "draw", "sample")
 
-def is_result(prior: Any) -> bool:
-    """Tell whether a prior is a whole ArviZ object."""
-    return type(prior).__name__ in ("DataTree", "InferenceData")
+
+def resolved(prior: Any, features: Array | None, classes: int) -> Any:
+    """Replace a whole ArviZ object with its one variable that can be a prior on the label."""
+    if type(prior).__name__ not in ("DataTree", "InferenceData"):
+        return prior
+    groups = arviz_groups(prior)
+    if "closed_form" in groups:
+        return groups["closed_form"]["probability" if classes else "density"]
+    posterior, rows = groups.get("posterior", {}), None if features is None else len(features)
+    if classes:
+        names = [
+            name
+            for name, v in posterior.items()
+            if v.shape[2:][-1:] == (classes,) and np.allclose(v.values.sum(-1), 1)
+        ]
+    else:
+        per_row = [name for name, draws in posterior.items() if draws.shape[2:] == (rows,)]
+        names = ["target"] if "target" in posterior else per_row or list(posterior)
+    if len(names) != 1:
+        raise ValueError(
+            f"Of the posterior's variables {list(posterior)}, {len(names)} could be the prior. "
+            f"Pass one, as prior=idata.posterior['x'].assign_attrs({SAW_ROWS}=True), where the "
+            "attribute tells whether that model observed these rows."
+        )
+    draws, seen = posterior[names[0]], False
+    for observed in groups.get("observed_data", {}).values():
+        if features is not None and observed.shape[1:] == features.shape[1:]:
+            ours, theirs = (
+                [row.tobytes() for row in np.nan_to_num(a.astype(float), nan=np.inf)]
+                for a in (features, observed.values)
+            )
+            seen |= set(ours) <= set(theirs)
+            if seen and ours != theirs and draws.ndim > 2 + bool(classes):
+                raise ValueError(
+                    "Draws for each row need those rows, in the order that was observed."
+                )
+    return draws.assign_attrs({SAW_ROWS: seen})
+
+
+def are_own_posterior(draws: xr.DataArray) -> bool:
+    """Tell whether draws of each row's label already hold that row's evidence."""
+    if set(draws.dims) <= set(SAMPLE_DIMS):
+        return False
+    if SAW_ROWS not in draws.attrs and draws.name is not None:
+        raise ValueError(
+            f"If the model behind {draws.name!r} observed these rows, using its draws as a prior "
+            "would count the rows twice. Pass its whole result, as prior=idata, or say which it "
+            f"is with .assign_attrs({SAW_ROWS}=True) or False."
+        )
+    return bool(draws.attrs.get(SAW_ROWS, False))
 
 
 def is_draws(prior: Any) -> bool:
@@ -36,7 +87,7 @@ def is_discrete(prior: Any) -> bool:
 
 
 def log_density_of(prior: Any) -> Callable[[Array], Array]:
-    """Return a distribution's log density, from ``(rows or 1, nodes)`` to ``(rows or 1, nodes)``."""
+    """Return a distribution's log density, as a function of ``(rows or 1, nodes)``."""
     if hasattr(prior, "owner"):
         from pm_copula.distributions.evaluation import log_density_function
 
@@ -63,8 +114,13 @@ def stacked_draws(draws: xr.DataArray, dims: list, table: Table) -> Array:
         )
     values = draws.transpose(..., *dims).to_numpy().reshape(-1, draws.sizes[dims[0]] if dims else 1)
     index = draws.indexes.get(dims[0]) if dims else None
-    # PyMC numbers the entries of an unlabelled dimension, which says nothing of their rows.
-    if index is None or list(index) == list(range(len(index))) or not table.indexed:
+    # Neither PyMC's numbering of an unlabelled dimension nor repeated sites say which row is which.
+    if (
+        index is None
+        or list(index) == list(range(len(index)))
+        or index.has_duplicates
+        or not table.indexed
+    ):
         return values
     return _lined_up(pd.DataFrame(values.T, index), table, True).to_numpy().T
 

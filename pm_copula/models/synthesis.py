@@ -9,7 +9,6 @@ import pandas as pd
 import xarray as xr
 
 from pm_copula.closed_form.arrays import Array, blocks, draw_index
-from pm_copula.closed_form.row_covariance import RowCovariance
 from pm_copula.data.column import UNSEEN, Column
 from pm_copula.data.limits import MAX_CELLS, check_count, check_size
 from pm_copula.data.progress import progress
@@ -37,7 +36,7 @@ def given_row(schema: Schema, given: Mapping | None, label: Any = None) -> Rows:
     features, covariates = len(schema.features), len(schema.covariates)
     codes = values[:, -1] if schema.label else np.zeros(1)
     parts = values[:, :features], values[:, features : features + covariates], codes
-    return Rows(*parts, RowCovariance.checked(None, 1))
+    return Rows(*parts, schema.typical(1))
 
 
 def _given(column: Column, value: Any) -> float:
@@ -66,6 +65,10 @@ def synthetic_rows(
     check_size(n * len(schema.columns), MAX_CELLS, "cells", "Draw them on Dask, with partitions=.")
     if not 0 < mass <= 1:
         raise ValueError(f"mass is a probability above 0 and at most 1, not {mass}.")
+    if isinstance(label, list | tuple | np.ndarray):
+        raise TypeError(
+            "label= is one label, or weights as a dict. Draw each label in its own call."
+        )
     is_prior = not is_name(label) or (label == "uniform" and label not in schema.classes)
     row = given_row(schema, given, None if is_prior else label)
     prior = label if is_prior else None
@@ -78,7 +81,7 @@ def synthetic_rows(
 
     covariates = drawn_covariates(rng, schema, np.repeat(row.covariates, n, axis=0))
     features = np.broadcast_to(row.features, (n, row.features.shape[1]))
-    rows = Rows(features, covariates, np.repeat(row.label, n), RowCovariance.checked(None, n))
+    rows = Rows(features, covariates, np.repeat(row.label, n), schema.typical(n))
     if schema.label and np.isnan(row.label[0]):
         informed = np.isnan(row.covariates).any() and not np.isnan(row.features).all()
         labels = _draw_labels(rng, fit, rows if informed else rows.take(slice(1)), prior, n)

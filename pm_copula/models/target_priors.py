@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from pm_copula._compat import arviz_groups
 from pm_copula.closed_form.arrays import Array, Index, interpolate_rows, log
 from pm_copula.closed_form.curve import Curve
 from pm_copula.closed_form.histogram import Points
@@ -57,13 +56,10 @@ class TargetPrior:
         return np.exp(self(grid[None]) - total[:, None])
 
 
-def target_prior(
-    prior: Any, tally: Tally, table: Table, grid: Array | None, features: Array | None = None
-) -> TargetPrior:
+def target_prior(prior: Any, tally: Tally, table: Table, grid: Array | None) -> TargetPrior:
     """Read a prior on the target. On a ``grid`` it is exact at the grid's points."""
-    final = False
-    if priors.is_result(prior):
-        prior, final = _target_variable(arviz_groups(prior), features)
+    prior = priors.resolved(prior, None, 0)
+    final = priors.is_draws(prior) and priors.are_own_posterior(prior)
     if isinstance(prior, str) and prior not in NAMES:
         raise ValueError(f"A named prior on a target is one of {NAMES}, not {prior!r}.")
 
@@ -79,7 +75,7 @@ def target_prior(
     elif priors.is_distribution(prior):
         density, landmarks = _of_distribution(prior)
     elif priors.is_draws(prior):
-        dims = [dim for dim in prior.dims if dim not in ("chain", "draw", "sample")]
+        dims = [dim for dim in prior.dims if dim not in priors.SAMPLE_DIMS]
         density, landmarks = _of_draws(priors.stacked_draws(prior, dims, table))
     else:
         density, landmarks = _of_values(prior, table, grid)
@@ -163,7 +159,7 @@ def _of_table(nodes: Array, density: Array) -> Described:
 
 
 def _of_histogram(tally: Tally) -> Described:
-    """Count the training targets in unit bins, as the paper does, or in √n where those do not fit."""
+    """Count the targets in unit bins, as the paper does, or in √n bins where those do not suit."""
     span, count = tally.high - tally.low, tally.weight.sum()
     if 5 <= span <= 128:
         edges = np.arange(np.rint(tally.low) - 0.5, np.rint(tally.high) + 1)
@@ -228,26 +224,3 @@ def _of_values(prior: Any, table: Table, grid: Array | None) -> Described:
         "table with targets as column names, or one for each point of grid=. Give draws as a "
         "DataArray with a 'draw' dimension."
     )
-
-
-def _target_variable(groups: dict[str, Any], features: Array | None) -> tuple[Any, bool]:
-    """Pick the target from a result, and tell whether its model observed these very rows."""
-    if "density" in groups.get("closed_form", ()):
-        return groups["closed_form"]["density"], False
-    posterior = groups.get("posterior", {})
-    per_row = [
-        name
-        for name in posterior
-        if features is not None and posterior[name].shape[2:] == features.shape[:1]
-    ]
-    names = ["target"] if "target" in posterior else per_row or list(posterior)
-    if len(names) != 1:
-        raise ValueError(
-            f"The posterior has the variables {list(posterior)}. Name the one that is the target "
-            "'target', or pass it alone, as in prior=idata.posterior['age']."
-        )
-    observed = groups.get("observed_data", {}).values()
-    seen = features is not None and any(
-        np.array_equal(o, features, equal_nan=True) for o in observed
-    )
-    return posterior[names[0]], seen

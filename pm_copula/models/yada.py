@@ -1,4 +1,4 @@
-"""Yet Another Discriminant Analysis: a Gaussian copula with data-driven marginals for each class."""
+"""Yet Another Discriminant Analysis: a copula with data-driven marginals for each class."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial

@@ -97,10 +97,9 @@ def test_the_distribution_has_the_closed_forms_density_and_draws(penguins, kind)
     theirs = pm.draw(
         pm.distributions.shape_utils.change_dist_size(dist, 2000), random_seed=0, **UNCOMPILED
     )
-    np.testing.assert_allclose(
-        (ours.mean(axis=0) - theirs.mean(axis=0)) / ours.std(axis=0), 0, atol=0.12
+    assert stats.ks_2samp(ours, theirs, method="asymp").statistic.max() < (
+        0.15 if "Copula" in kind.__name__ else 0.08
     )
-    np.testing.assert_allclose(ours.std(axis=0), theirs.std(axis=0), rtol=0.12)
 
 
 @pytest.mark.parametrize("kind", CLASSIFIERS + REGRESSORS)
@@ -129,13 +128,19 @@ def test_mistakes_are_named(penguins, rows):
         pmc.MBIClassifier().fit(penguins, "species"),
         pmc.MBIRegressor().fit(penguins.dropna(), "body_mass_g"),
     )
-    with pm.Model():
+    with pm.Model(coords={"turned_species": classifier.classes_[::-1]}):
         for fitted, options, message in (
             (classifier, {"prior": pm.Dirichlet("share", np.ones(2))}, r"shape \(5, 3\)"),
             (classifier, {"prior": "uniform", "label": "Adelie"}, "only one"),
             (classifier, {"label": "Emperor"}, "Emperor"),
             (classifier, {"target": 1.0}, "regressors"),
             (regressor, {}, "needs target="),
+            (regressor, {"target": pm.Normal.dist()}, "named variable"),
+            (
+                classifier,
+                {"prior": pm.Dirichlet("turned", np.ones(3), dims="turned_species")},
+                "another order",
+            ),
         ):
             with pytest.raises(ValueError, match=message):
                 fitted.observe("birds", rows, **options)
@@ -179,6 +184,10 @@ def test_draws_as_the_prior_give_the_exact_label_posterior(shifted):
     exact = likelihood * ((softmax(np.log(evidence).sum(axis=0)) / evidence) @ shares)
     for prior in (idata, idata.posterior["share"]):
         np.testing.assert_allclose(fitted.predict_proba(new, prior=prior), exact, atol=0.02)
+    mean = idata.posterior["share"].mean(("chain", "draw")).values
+    np.testing.assert_allclose(
+        fitted.predict_proba(new + 1, prior=idata), fitted.predict_proba(new + 1, prior=mean)
+    )
 
 
 def test_one_rows_evidence_is_not_counted_twice(penguins):
@@ -193,14 +202,16 @@ def test_one_rows_evidence_is_not_counted_twice(penguins):
         (shares / shares.sum(axis=1, keepdims=True))[None], dims=("chain", "draw", "class")
     )
     np.testing.assert_allclose(fitted.predict_proba(row, prior=draws)[0], exact, atol=0.005)
-    assert (
-        abs(fitted.predict_proba(row, prior=draws.mean(("chain", "draw")))[0] - exact).max() > 0.03
+    as_if_new = fitted.predict_proba(row, prior=draws.assign_attrs(saw_rows=False))
+    np.testing.assert_allclose(
+        as_if_new, fitted.predict_proba(row, prior=draws.mean(("chain", "draw")))
     )
+    assert abs(as_if_new[0] - exact).max() > 0.03
 
 
 @pytest.mark.slow
 def test_intervals_for_the_mix_are_honest():
-    rng, covered = np.random.default_rng(1), []
+    rng = np.random.default_rng(1)
     fitted = pmc.MBIClassifier().fit(*overlapping(rng, [1 / 3] * 3, 20_000))
     truth, site = rng.dirichlet(np.ones(3), 60), np.repeat(np.arange(60), 100)
     new = pd.concat([overlapping(rng, shares, 100)[0] for shares in truth], ignore_index=True)
@@ -247,6 +258,8 @@ def test_a_hierarchical_prior_on_the_target_beats_a_uniform_one(kind, sampler):
     np.testing.assert_allclose(
         fitted.predict(new, prior=idata).closed_form["mean"], pooled, atol=0.2
     )
+    with pytest.raises(ValueError, match="twice"):
+        fitted.predict(new, prior=idata.posterior["target"])
 
 
 def test_inverting_exact_draws_gives_the_closed_form(penguins):

@@ -1,6 +1,7 @@
 """Fitting and predicting on a real local cluster of two worker processes."""
 
 import os
+from itertools import pairwise
 from pathlib import Path
 
 import dask.array as da
@@ -49,9 +50,7 @@ def table():
 def partitioned(table):
     """Cut the sorted table so that parts are empty, or lack a class or a level."""
     cuts = [0, 0, 5000, 5000, 14_000, 23_000, len(table)]
-    return dd.from_delayed(
-        [delayed(table.iloc[a:b]) for a, b in zip(cuts, cuts[1:], strict=False)], table.head(0)
-    )
+    return dd.from_delayed([delayed(table.iloc[a:b]) for a, b in pairwise(cuts)], table.head(0))
 
 
 def answers(model, X):

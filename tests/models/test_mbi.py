@@ -26,7 +26,8 @@ def predictive(model, x):
 
 def test_the_default_prior_maximises_the_evidence():
     rng = np.random.default_rng(0)
-    Y, y = linear_rows(rng, 25, features=40)[0], np.arange(25) % 2
+    y = np.arange(25) % 2
+    Y = linear_rows(rng, 25, features=40)[0] + y[:, None]
     residual = Y - np.array([Y[y == k].mean(axis=0) for k in (0, 1)])[y]
     S, df, v = residual.T @ residual, 23, 40
 
@@ -43,10 +44,36 @@ def test_the_default_prior_maximises_the_evidence():
     w = np.exp(
         optimize.minimize_scalar(loss, bounds=(-3, 6), method="bounded", options={"xatol": 1e-8}).x
     )
+    gap, Omega, nu = (
+        np.diff([Y[y == k].mean(axis=0) for k in (0, 1)], axis=0),
+        S + w * np.diag(S.diagonal() / df),
+        v + 2 + w + df,
+    )
+    between = 13 * 12 / 25 * gap.T @ gap
+
+    def effect_loss(share):
+        return nu / 2 * np.linalg.slogdet(Omega + share * between)[1] - v / 2 * np.log(share)
+
+    share = optimize.minimize_scalar(
+        effect_loss, bounds=(1e-6, 1), method="bounded", options={"xatol": 1e-9}
+    ).x
     posterior = pmc.MBIClassifier().fit(Y, y).posterior_
-    assert posterior.nu == pytest.approx(v + 1 + w + df, rel=1e-5)
-    np.testing.assert_allclose(
-        posterior.Omega, S + w * np.diag(S.diagonal() / df), rtol=1e-4, atol=1e-9
+    assert posterior.nu == pytest.approx(nu, rel=1e-5)
+    np.testing.assert_allclose(posterior.Omega, Omega + share * between, rtol=1e-4, atol=1e-6)
+    np.testing.assert_allclose(np.diff(posterior.M, axis=0), (1 - share) * gap, rtol=1e-4)
+
+
+def test_noise_with_more_features_than_rows_gives_little_confidence():
+    rng = np.random.default_rng(0)
+    X, y, target = rng.normal(size=(530, 200)), np.arange(530) % 2, rng.normal(size=530)
+    assert (
+        pmc.score(pmc.MBIClassifier().fit(X[:30], y[:30]).predict(X[30:]), y[30:])["log_loss"] < 0.8
+    )
+    assert (
+        pmc.score(pmc.MBIRegressor().fit(X[:30], target[:30]).predict(X[30:]), target[30:])[
+            "coverage"
+        ]
+        > 0.8
     )
 
 
@@ -354,5 +381,9 @@ def test_merging_unlike_models_is_refused():
     first, second = (pmc.MBIRegressor(basis="spline").fit(Y[i::2], target[i::2]) for i in (0, 1))
     with pytest.raises(ValueError, match="same knots="):
         first.merge(second)
+    with pytest.raises(ValueError, match="Only one of the models has"):
+        pmc.MBIRegressor().fit(Y, pd.Series(target, name="age")).merge(
+            pmc.MBIRegressor().fit(Y, target)
+        )
     with pytest.raises(ValueError, match="same options"):
         first.merge(pmc.MBIRegressor().fit(Y, target))

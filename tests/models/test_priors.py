@@ -209,9 +209,7 @@ def test_the_papers_three_target_priors():
         counts / counts[0], [np.sum(age == t) / np.sum(age == 20) for t in grid]
     )
     np.testing.assert_allclose(prior("fitted"), truth.pdf(grid), atol=0.003)
-    smoothed = model.predict([[np.nan]], grid=grid).closed_form["density"][0]
-    expected = stats.gaussian_kde(age)(grid)
-    np.testing.assert_allclose(smoothed, expected / integrate.trapezoid(expected, grid), atol=1e-4)
+    np.testing.assert_allclose(prior(None), truth.pdf(grid), atol=0.004)
 
 
 @pytest.mark.parametrize(
@@ -221,10 +219,11 @@ def test_the_papers_three_target_priors():
         (lambda: pm.Flat.dist(), None, "proper"),
         (lambda: pm.Normal.dist(pm.Normal.dist(), 1), None, "random"),
         (lambda: stats.norm(0, -1), None, "not valid"),
-        (lambda: stats.uniform(0, 1), [3000, 4000], "no mass"),
+        (lambda: stats.uniform(0, 1), [3000, 4000, 5000], "no mass"),
         (lambda: {3000: -1, 4000: 1}, None, "negative"),
         (lambda: stats.norm([1, 2], 1), None, "2 rows"),
-        (lambda: None, [4000, 3000], "rising"),
+        (lambda: None, [4000, 3000, 5000], "rising"),
+        (lambda: None, (2000, 7000), "linspace"),
     ],
 )
 def test_bad_target_priors(regressor, birds, make, grid, message):

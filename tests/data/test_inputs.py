@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import xarray as xr
+from scipy import stats
 
 import pm_copula as pmc
 
@@ -62,13 +63,13 @@ def test_columns_are_found_by_name(kind, table):
         np.testing.assert_array_equal(answers(model, changed), expected)
     with pytest.raises(ValueError, match=r"lacks the columns \['b'\]"):
         model.predict(table[["a", "y"]])
-    with pytest.raises(ValueError, match="3 features.*expecting 2"):
+    with pytest.raises(ValueError, match=r"3 features.*expecting 2"):
         model.predict(np.ones((2, 3)))
 
 
 def test_y_is_aligned_by_index_and_never_becomes_a_feature(kind, table):
     expected, shuffled = fitted_answers(kind, table), table["y"].sample(frac=1, random_state=0)
-    for X in (table[["a", "b"]], table):
+    for X in (table[["a", "b"]], table, table.astype({"y": object})):
         np.testing.assert_allclose(answers(kind().fit(X, shuffled), table[["a", "b"]]), expected)
     with pytest.raises(ValueError, match="index of y"):
         kind().fit(table[["a", "b"]], table["y"].set_axis(range(1, N + 1)))
@@ -202,6 +203,13 @@ def test_missing_cells_and_empty_rows(kind, table):
         (lambda t: t.assign(c=["Adelie", "adelie "] * (N // 2)), "'Adelie' and 'adelie '"),
         (lambda t: t.assign(c=["left", "right", "?"] * (N // 3)), r"'\?'.*missing"),
         (lambda t: t.assign(c=1j), "Complex"),
+        (lambda t: t.assign(c=1e200), "'c' holds an infinite value, or one beyond"),
+        (lambda t: t.assign(c=pd.Categorical([None] * N)), "'c' has no value"),
+        (lambda t: t.assign(PassengerId=range(N)), "'PassengerId' looks like an identifier"),
+        (lambda t: t.assign(c=[f"{i / 10} mm" for i in range(N)]), "'c' holds numbers with units"),
+        (lambda t: t.assign(c=["Ade\u0301lie", "Adélie."] * (N // 2)), "'c' holds both"),
+        (lambda t: t.assign(c=["u", "v"] * (N // 2 - 1) + ["u", "Total"]), "'Total' row"),
+        (lambda t: t.assign(copy=t["y"]), "'copy' is the label itself"),
         (lambda t: pd.concat([t, t["a"]], axis=1), r"\['a'\] are repeated"),
     ],
 )
@@ -217,6 +225,7 @@ def test_errors_at_predict_name_the_cause(kind, table):
         (table.assign(c="Left", a="39,1"), "'a' must hold numbers.*39,1"),
         (table.assign(c="left "), "'left '.*'Left'"),
         (table.assign(c="Left").head(0), "no rows"),
+        (table.assign(c=1), "'c' holds 1, but the model was fitted on"),
     ):
         with pytest.raises(ValueError, match=message):
             model.predict(changed)
@@ -252,7 +261,9 @@ def test_synthetic_rows_look_like_the_table(kind, table):
         text=rng.choice(["u", "v", "w"], n, p=[0.7, 0.2, 0.1]),
         category=pd.Categorical(rng.choice(["p", "q"], n)),
         ordered=pd.Categorical(
-            rng.choice(["low", "mid", "high"], n, p=[0.5, 0.1, 0.4]), ["low", "mid", "high"], True
+            rng.choice(["low", "mid", "high"], n, p=[0.5, 0.1, 0.4]),
+            ["none", "low", "mid", "high"],
+            True,
         ),
         binned=pd.cut(rng.random(n), [0, 0.3, 1]),
         nullable=pd.array(rng.integers(0, 50, n), "Int16"),
@@ -427,3 +438,70 @@ def test_a_spreadsheets_export_gives_the_clean_result(kind, table):
         fitted_answers(kind, table),
         atol=1e-9,
     )
+
+
+def test_a_label_computed_from_a_column_does_not_see_it(kind, table):
+    y = table["y"].str.upper() if kind in CLASSIFIERS else np.exp(table["y"])
+    np.testing.assert_array_equal(
+        answers(kind().fit(table, y), table), answers(kind().fit(table[["a", "b"]], y), table)
+    )
+
+
+def test_arrays_pair_by_position_and_numbered_columns_by_name(kind, table):
+    shuffled = table.sample(frac=1, random_state=0)
+    X, y = shuffled[["a", "b"]].to_numpy(), shuffled["y"]
+    idata = kind().fit(X, y).predict(X, draws=0)
+    assert pmc.score(idata, y).equals(pmc.score(idata, y.to_numpy()))
+    numbered = table[["y", "a", "b"]].set_axis(range(3), axis=1)
+    with pytest.raises(ValueError, match=r"lacks the columns \[2\]"):
+        kind().fit(numbered, 0).predict(numbered.drop(columns=2))
+
+
+def test_one_row_as_a_series_or_a_dict(kind, table):
+    model = kind().fit(table, "y")
+    for row in (table.iloc[0], table.iloc[0].to_dict()):
+        np.testing.assert_array_equal(answers(model, row), answers(model, table.head(1)))
+
+
+def test_rounding_error_is_no_information_and_novelty_is_noticed(kind, table):
+    table = table.assign(k=np.where(np.arange(N) % 2, 0.1 + 0.2, 0.3), c=["u", "v", "w"] * (N // 3))
+    model = kind().fit(table, "y")
+    np.testing.assert_allclose(
+        answers(model, table.assign(k=0.31)), answers(model, table), atol=1e-9
+    )
+    assert model.confidence(table)["p_value"].median() > 0.2
+    for changed in (table.assign(k=1e6), table.assign(c="new")):
+        assert model.confidence(changed)["p_value"].median() < 0.1
+
+
+def test_skewed_columns_keep_their_shape(kind, table):
+    skewed = np.exp(2 * np.random.default_rng(4).normal(size=5 * N))
+    model = kind().fit(pd.concat([table] * 5).assign(c=skewed), "y")
+    assert stats.ks_2samp(synthetic(model)["c"], skewed).statistic < 0.07
+
+
+@pytest.mark.parametrize("kind", MODELS[3:])
+def test_skewed_targets_keep_their_sign_and_dates_are_refused(kind, table):
+    rng = np.random.default_rng(5)
+    x = rng.normal(size=(600, 1))
+    y = np.exp(2 * x[:, 0] + 0.2 * rng.normal(size=600))
+    closed_form = pmc.cross_validate(kind(), x, y, cv=2, draws=0).closed_form
+    assert (closed_form["lower"] > 0).all()
+    if kind is pmc.CopulaRegressor:
+        assert np.median(abs(closed_form["median"] / y - 1)) < 0.17
+    with pytest.raises(TypeError, match="'y' holds dates"):
+        kind().fit(table.assign(y=pd.date_range("2020", periods=N)), "y")
+
+
+@pytest.mark.parametrize("kind", MODELS[1:])
+def test_the_scale_of_obs_cov_changes_nothing(kind, table):
+    np.testing.assert_allclose(
+        fitted_answers(kind, table, obs_cov=np.full(N, 100.0)),
+        fitted_answers(kind, table),
+        atol=1e-6,
+    )
+
+
+def test_a_column_that_a_fold_lacks(kind, table):
+    sparse = table.assign(c=np.append(1.0, np.full(N - 1, np.nan)))
+    assert pmc.cross_validate(kind(), sparse, "y", cv=2).closed_form.sizes["obs"] == N

@@ -153,6 +153,13 @@ def start_up():
     def python(code):
         return lambda: subprocess.run([sys.executable, "-c", code], check=True)
 
+    compare(
+        "import xarray, which results need / import pymc",
+        python("import xarray"),
+        python("import pymc"),
+        memory=False,
+    )
+
     with tempfile.TemporaryDirectory() as folder:
         tables.load("iris")[0].to_csv(path := Path(folder) / "iris.csv", index=False)
         for model in ("MBIClassifier", "YADA"):

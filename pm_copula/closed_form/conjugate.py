@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 from scipy.special import digamma, multigammaln
 
 from pm_copula.closed_form.arrays import Array, divide
@@ -148,7 +147,7 @@ class LeastSquares:
             moments,
             moments.mean[x],
             np.vstack([moments.mean[y], root @ explained]),
-            linalg.block_diag(1 / moments.weight, root @ root.T),
+            _bordered(1 / moments.weight, root @ root.T),
             moments.scatter[y, y] - explained.T @ explained,
             1 + root.shape[1],
         )
@@ -181,7 +180,7 @@ class LeastSquares:
     def shrinkage(self, effects: int) -> Shrinkage:
         """Choose the default prior by the evidence; the first ``effects`` regressors are shrunk."""
         scale = np.sqrt(self.variances)
-        values = linalg.eigvalsh(self.residual / np.outer(scale, scale), check_finite=False)
+        values = np.linalg.eigvalsh(self.residual / np.outer(scale, scale))
         if self.df >= len(values) and values[-1] > COLLINEAR:
             # An exact dependence among features would make the evidence infinite at w = 0.
             values = values[values > COLLINEAR * self.df]
@@ -196,7 +195,7 @@ class LeastSquares:
         taken = scatter[own, others] @ inverse_root(scatter[others, others])
         information = scatter[own, own] - taken @ taken.T
         root = information @ inverse_root(information)
-        signal = linalg.svdvals(posterior.noise.whiten(root.T @ self.M[1 : effects + 1])) ** 2
+        signal = np.linalg.svdvals(posterior.noise.whiten(root.T @ self.M[1 : effects + 1])) ** 2
         share = _best_share(signal, len(values) * root.shape[1], posterior.nu + root.shape[1])
         return Shrinkage(weight, self.variances, share / (1 - share) * information, root.shape[1])
 
@@ -224,7 +223,7 @@ class LeastSquares:
         regressors = len(self.centre)
         plain = np.vstack([self.centre, np.eye(regressors)])
         scatter = self.moments.scatter[:regressors, :regressors]
-        information = linalg.block_diag(self.moments.weight, scatter)
+        information = _bordered(self.moments.weight, scatter)
         Lambda = Gaussian(plain.T @ information @ plain + prior.Lambda)
         change = Lambda.precision @ plain.T @ information @ (self.M - plain @ prior.M)
         M = plain @ (prior.M + change)
@@ -255,13 +254,23 @@ def inverse_root(scatter: Array) -> Array:
     return unit[:, None] * vectors[:, kept] / np.sqrt(values[kept])
 
 
+def _bordered(corner: float, matrix: Array) -> Array:
+    """Add a first row and column for the intercept."""
+    bordered = np.pad(matrix, (1, 0))
+    bordered[0, 0] = corner
+    return bordered
+
+
 def _positive_definite(matrix: Array) -> bool:
     if (matrix.diagonal() <= 0).any():
         return False
     scale = np.sqrt(matrix.diagonal())
     unit = matrix / np.outer(scale, scale)
-    failed = linalg.lapack.dpotrf(unit - COLLINEAR * np.eye(len(unit)))[1]
-    return np.allclose(unit, unit.T) and not failed
+    try:
+        np.linalg.cholesky(unit - COLLINEAR * np.eye(len(unit)))
+    except np.linalg.LinAlgError:
+        return False
+    return np.allclose(unit, unit.T)
 
 
 def _best_weight(values: Array, df: int) -> float:

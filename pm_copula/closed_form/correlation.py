@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy import linalg
 
 from pm_copula.closed_form.arrays import Array, Index, Mask, divide
 from pm_copula.closed_form.marginals import Marginals
@@ -61,7 +60,7 @@ class PairSums:
         np.fill_diagonal(matrix, 1)
         if self.count.size == 1:
             return matrix
-        values, vectors = linalg.eigh(matrix)
+        values, vectors = np.linalg.eigh(matrix)
         # The most negative eigenvalue measures the noise, below which no other can be trusted.
         return unit_diagonal((vectors * values.clip(min=max(0, -values[0]))) @ vectors.T)
 

@@ -181,7 +181,7 @@ def fit_discriminant(
         smoothings, starts = _candidates(smoothing, layout, classes)
         choice = tuning.climb(lambda *c: calibrated(*c)[0], (smoothings, *grids), *starts)
         _, df, power = calibrated(*choice)
-        classifier = copulas(*(*choice, df))
+        classifier = copulas(choice[0], choice[1], choice[2], df)
 
     by_fold = [list(fold.typicality(*choice[1:])) for fold in fitted(choice[0])[2]]
     by_class = [np.hstack(parts) for parts in zip(*by_fold, strict=True)]

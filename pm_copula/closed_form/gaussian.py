@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
 
 from pm_copula.closed_form.arrays import Array, Index, Mask, blocks
 
@@ -38,7 +37,7 @@ class Gaussian:
     @cached_property
     def factor(self) -> Array:
         """The lower Cholesky factor."""
-        return linalg.cholesky(self.covariance, lower=True, check_finite=False)
+        return np.linalg.cholesky(self.covariance)
 
     @cached_property
     def log_det(self) -> float:
@@ -48,7 +47,7 @@ class Gaussian:
     @cached_property
     def whitener(self) -> Array:
         """The inverse of the factor."""
-        return linalg.lapack.dtrtri(self.factor, lower=True)[0]
+        return lower_inverse(self.factor)
 
     @cached_property
     def precision(self) -> Array:
@@ -114,6 +113,21 @@ class Gaussian:
             log_det[unknown.all(axis=1)] = 0
         white = self.whiten(values)
         return np.einsum("ij,ij->i", white, white), log_det
+
+
+def lower_inverse(factor: Array) -> Array:
+    """Invert a lower-triangular matrix, by halves.
+
+    SciPy can do this, but it has its own BLAS, whose idle threads stall NumPy's.
+    """
+    if len(factor) <= 64:
+        unit = 1 / factor.diagonal()
+        return np.tril(np.linalg.inv(factor * unit[:, None])) * unit
+    half, inverse = len(factor) // 2, np.zeros_like(factor)
+    inverse[:half, :half] = lower_inverse(factor[:half, :half])
+    inverse[half:, half:] = lower_inverse(factor[half:, half:])
+    inverse[half:, :half] = -inverse[half:, half:] @ factor[half:, :half] @ inverse[:half, :half]
+    return inverse
 
 
 def ball_normal(rng: np.random.Generator, shape: tuple[int, ...], mass: float = 1.0) -> Array:

@@ -8,6 +8,7 @@ from pm_copula.closed_form.gaussian import Gaussian, ball_normal
 from pm_copula.closed_form.tails import normal_logpdf
 
 SWEEPS = 4
+REJECTION_EFFORT = 5_000
 GIBBS_SWEEPS = 50
 FAR = 1e6
 
@@ -154,7 +155,7 @@ def _draw_in_box(
     half = (upper - lower) / (2 * sd)
     ceiling = _mirrored(-half, half)[-1][:, 1:].sum(axis=1)
     row, draw = np.divmod(np.arange(rows * draws), draws)
-    for _ in range(int(np.clip(5_000 / sides**2, 1, 300))):
+    for _ in range(int(np.clip(REJECTION_EFFORT / sides**2, 1, 300))):
         proposal, log_weight = np.zeros((len(row), sides)), -ceiling[row]
         for i in range(sides):
             centre = np.einsum("nj,nj->n", factor[row, i, :i], proposal[:, :i])

@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from pm_copula.closed_form.arrays import Array, Index, Mask
+from pm_copula.closed_form.gaussian import Gaussian
 
 
 @dataclass(frozen=True)
@@ -91,10 +92,9 @@ class RowCovariance:
         if self.V is None or self.V.ndim == 1:
             return sparse.diags_array(self.variances**-0.5).tocsr()
         try:
-            factor = linalg.cholesky(self.V[np.ix_(self.position, self.position)], lower=True)
-        except linalg.LinAlgError:
+            return Gaussian(self.V[np.ix_(self.position, self.position)]).whitener
+        except np.linalg.LinAlgError:
             raise ValueError("obs_cov must be positive definite.") from None
-        return linalg.solve_triangular(factor, np.eye(len(factor)), lower=True)
 
     def whiten(self, values: Array) -> Array:
         """Make the rows independent, with unit variance."""

@@ -99,7 +99,7 @@ def estimate(
 ) -> Estimate:
     """Fit the rows of ``source``, together with ``earlier`` statistics."""
     middle = np.array(
-        [[column.quantile(np.array(0.5)) for column in design.schema.features]], float
+        [[0.0 if c.levels else c.profile[len(c.profile) // 2] for c in design.schema.features]]
     )
     rough = design.features(replace(source.at_hand.rows.take(slice(1)), features=middle))
     complete, start = source.reduce(partial(_first_pass, design, rough))

@@ -127,7 +127,9 @@ def target_posterior(
     advance: Callable[[int], None],
 ) -> Posterior:
     """Summarise and draw each row's target on its own nodes; tabulate all on one grid."""
-    parts, rng = list(parts), np.random.default_rng(random_seed)
+    # The likelihoods are used twice, and are kept in between unless that takes much memory.
+    parts = [part.prepared() if len(index) <= 100_000 else part for part in parts]
+    rng = np.random.default_rng(random_seed)
     fixed = grid if isinstance(grid, np.ndarray) else None
     summary, drawn = np.empty((6, len(index))), np.empty((draws, len(index)))
     shared = SharedGrid(span[0], span[1] - span[0])

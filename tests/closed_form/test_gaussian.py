@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from pm_copula.closed_form import rectangle
+from pm_copula.closed_form.gaussian import Gaussian
+from pm_copula.closed_form.moments import Moments
+
+
+def random_covariance(rng, size):
+    root = rng.normal(size=(size, size + 3)) * rng.uniform(0.1, 10, (size, 1))
+    return root @ root.T
+
+
+@given(st.integers(0, 10**6), st.sampled_from([1, 5, 70, 230]), st.sampled_from([0, 0.3, 0.95]))
+def test_distance_of_the_known_coordinates(seed, size, share):
+    rng = np.random.default_rng(seed)
+    covariance, values = random_covariance(rng, size), rng.normal(size=(4, size))
+    unknown = rng.random(values.shape) < share
+    squared, log_det = Gaussian(covariance).distance(values, unknown)
+    for i, known in enumerate(~unknown):
+        part, x = covariance[np.ix_(known, known)], values[i, known]
+        assert squared[i] == pytest.approx(x @ np.linalg.solve(part, x), rel=1e-7, abs=1e-9)
+        assert log_det[i] == pytest.approx(np.linalg.slogdet(part)[1], abs=1e-6)
+
+
+@given(st.integers(0, 10**6), st.integers(0, 20))
+def test_moments_add_and_subtract_far_from_the_origin(seed, cut):
+    values = 1e8 + np.random.default_rng(seed).normal(size=(22, 3))
+    first, second, whole = (Moments.of(part) for part in (values[:cut], values[cut:], values))
+    np.testing.assert_allclose((first + second).scatter, 21 * np.cov(values.T), atol=1e-5)
+    np.testing.assert_allclose((whole - first).scatter, second.scatter, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("lower", "upper"), [([0, -np.inf, -1], [np.inf, 0.5, 1]), ([2, 2, -np.inf], [np.inf, 2.5, 0])]
+)
+def test_box_draws_match_rejection_by_either_route(lower, upper, monkeypatch):
+    rng, covariance = np.random.default_rng(0), 0.5 + 0.5 * np.eye(4)
+    lower, upper = np.array([[*lower, -np.inf]]), np.array([[*upper, np.inf]])
+    free = rng.multivariate_normal(np.zeros(4), covariance, 3_000_000)
+    accepted = free[((lower < free) & (free < upper)).all(axis=1)]
+    for effort in (rectangle.REJECTION_EFFORT, 0):
+        monkeypatch.setattr(rectangle, "REJECTION_EFFORT", effort)
+        drawn = rectangle.draw_scores(rng, Gaussian(covariance), lower, upper, 3000, 1.0)[:, 0]
+        assert stats.ks_2samp(drawn, accepted, method="asymp").pvalue.min() > 0.001
+
+
+def test_the_sequential_density_is_proper_and_exact_without_intervals():
+    rng = np.random.default_rng(1)
+    covariance = 0.6 + 0.4 * np.eye(6)
+    z = rng.normal(size=(5, 6))
+    found = rectangle.sequential_log_density(covariance, np.ones(6), z, z)
+    np.testing.assert_allclose(found, stats.multivariate_normal(cov=covariance).logpdf(z))
+    above = (np.arange(64)[:, None] >> np.arange(6)) % 2 == 1
+    box = np.where(above, 0.3, -np.inf), np.where(above, np.inf, 0.3)
+    total = np.exp(rectangle.sequential_log_density(covariance, np.full(6, 0.6), *box)).sum()
+    assert total == pytest.approx(1)

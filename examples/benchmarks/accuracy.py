@@ -48,6 +48,7 @@ def prepared(estimator):
 def peers():
     qda = QuadraticDiscriminantAnalysis(solver="eigen", tol=0)
     ridges = {"covariance_estimator": [RidgedCovariance(ridge) for ridge in RIDGES]}
+    penalty = "alpha" if "alpha" in LogisticRegression().get_params() else "C"
     return {
         "LDA": LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto"),
         "QDA": GridSearchCV(
@@ -55,7 +56,7 @@ def peers():
         ),
         "logistic": GridSearchCV(
             LogisticRegression(max_iter=2000),
-            {"C": np.logspace(-3, 3, 7)},
+            {penalty: np.logspace(-3, 3, 7)},
             scoring="neg_log_loss",
             cv=3,
         ),

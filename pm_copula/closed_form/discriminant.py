@@ -159,7 +159,9 @@ def fit_discriminant(
 
     def density_loss(smoothing: Smoothing, *shrinkage: float) -> float:
         tick()
-        return sum(fold.density_loss(*shrinkage) for fold in fitted(smoothing)[2])
+        # Shrinking biases the correlations, so it has to gain more than the noise of a nat or two.
+        cost = 3 * np.sqrt(shrinkage[1])
+        return cost + sum(fold.density_loss(*shrinkage) for fold in fitted(smoothing)[2])
 
     @cache
     def calibrated(smoothing: Smoothing, *shrinkage: float) -> tuple[float, float, float]:

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from pm_copula.models.linear_fit import LinearFit
 
 REFERENCE_ROWS = 10_000
-# A value that holds this many of a column's quantiles is a point mass.
-TIED_QUANTILES = 6
+# A value is a point mass if it holds this many percent of a column; at an end, far fewer suffice.
+MASS_INSIDE, MASS_AT_END = 15, 4
 
 
 def predictive_draws(fit: "LinearFit", rng: np.random.Generator, rows: Rows, mass: float) -> Array:
@@ -78,7 +78,8 @@ def _is_unlike(column: Column, drawn: Array) -> bool:
     """Tell whether draws lack a column's point masses or its sign."""
     profile = column.profile
     wrong_sign = np.mean(drawn < 0) * (profile[0] >= 0) + np.mean(drawn > 0) * (profile[-1] <= 0)
-    return bool(column.ties.max() >= TIED_QUANTILES or wrong_sign > 0.01)
+    has_mass = column.ties.max() >= MASS_INSIDE or column.ties[[0, -1]].max() >= MASS_AT_END
+    return bool(has_mass or wrong_sign > 0.01)
 
 
 def _is_spelt_out(column: Column) -> bool:

@@ -28,6 +28,7 @@ def row_logp(model, name):
 
 
 @pytest.mark.parametrize("kind", CLASSIFIERS)
+@pytest.mark.usefixtures("interpreted")
 def test_a_latent_class_has_the_posterior_of_predict(penguins, rows, kind):
     fitted, shares = (
         kind(**({} if kind is pmc.MBIClassifier else {"temperature": 3})).fit(penguins, "species"),
@@ -53,6 +54,7 @@ def test_a_latent_class_has_the_posterior_of_predict(penguins, rows, kind):
     [pmc.MBIRegressor(), pmc.MBIRegressor(basis="spline"), pmc.CopulaRegressor(temperature=2)],
     ids=repr,
 )
+@pytest.mark.usefixtures("interpreted")
 def test_a_latent_target_has_the_posterior_of_predict(penguins, rows, fitted):
     fitted.fit(penguins.dropna(), "body_mass_g", covariates="sex")
     with pm.Model() as model:
@@ -78,6 +80,7 @@ def test_a_latent_target_has_the_posterior_of_predict(penguins, rows, fitted):
 
 
 @pytest.mark.parametrize("kind", CLASSIFIERS + REGRESSORS)
+@pytest.mark.usefixtures("interpreted")
 def test_the_distribution_has_the_closed_forms_density_and_draws(penguins, kind):
     table = penguins.dropna().drop(columns=["island", "year", "sex"])
     name, label = ("species", "Gentoo") if kind in CLASSIFIERS else ("body_mass_g", 5000)
@@ -103,6 +106,7 @@ def test_the_distribution_has_the_closed_forms_density_and_draws(penguins, kind)
 
 
 @pytest.mark.parametrize("kind", CLASSIFIERS + REGRESSORS)
+@pytest.mark.usefixtures("interpreted")
 def test_prior_predictive_rows_follow_their_labels(penguins, rows, kind):
     with pm.Model():
         if kind in CLASSIFIERS:
@@ -123,6 +127,7 @@ def test_prior_predictive_rows_follow_their_labels(penguins, rows, kind):
     assert flipper[:3].max() < 200 < 210 < flipper[3:].min()
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_mistakes_are_named(penguins, rows):
     classifier, regressor = (
         pmc.MBIClassifier().fit(penguins, "species"),

@@ -61,6 +61,7 @@ def test_kinds_are_inferred_shown_and_overridden(mixed, birds):
 @pytest.mark.parametrize(
     "options", [{}, {"marginals": "empirical", "tails": ("exponential", "lognormal")}], ids=str
 )
+@pytest.mark.usefixtures("interpreted")
 def test_density_is_equation_7_and_equals_the_distribution(options):
     train, test = np.exp(latent(300)), np.exp(1.5 * latent(20, seed=1))
     test[0, 1] = np.nan
@@ -72,19 +73,18 @@ def test_density_is_equation_7_and_equals_the_distribution(options):
         jacobian + stats.multivariate_normal(cov=model.correlation_).logpdf(scores),
         atol=1e-9,
     )
-    np.testing.assert_allclose(
-        pm.logp(model.dist(), test).eval(mode="FAST_COMPILE"), found, atol=1e-8, rtol=0
-    )
+    np.testing.assert_allclose(pm.logp(model.dist(), test).eval(), found, atol=1e-8, rtol=0)
     np.testing.assert_allclose(model.from_scores(model.to_scores(test)), test, rtol=1e-8)
     assert found.attrs["method"] == "exact"
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_density_with_levels_and_masses_equals_the_distribution(birds, penguins, mixed):
     for model, rows, label in (
         (birds, penguins.head(4), "Adelie"),
         (mixed, mixed_table(12, seed=1), None),
     ):
-        logp = pm.logp(model.dist(label), model.encode(rows).values).eval(mode="FAST_COMPILE")
+        logp = pm.logp(model.dist(label), model.encode(rows).values).eval()
         np.testing.assert_allclose(model.log_density(rows, label=label), logp, atol=0.02)
 
 

@@ -152,7 +152,7 @@ def test_single_panels_draw_where_they_are_told(classifier, classified, regresse
     [
         ("probabilities", "regressed", {}, "needs a classifier's result"),
         ("probabilities", "classified", {"rows": [0, 999]}, r"\[999\] names none"),
-        ("probabilities", "classifier", {}, "Expected a result"),
+        ("probabilities", "classifier", {}, "lacks the group"),
         ("confusion", "regressed", {}, "needs a classifier's result"),
         ("confusion", "classified", {"ax": []}, "one Matplotlib Axes"),
         ("target_density", "classified", {}, "needs a regressor's result"),

@@ -42,7 +42,7 @@ def interpreted(monkeypatch):
     mode = Mode(linker="py", optimizer="None")
     if major_version("pymc") < 6:
         # A loop does not inherit the mode, and its fused body would run one element at a time.
-        monkeypatch.setattr(pytensor, "scan", partial(pytensor.scan, mode=mode))
+        monkeypatch.setattr(pytensor, "scan", partial(pytensor.scan, mode=Mode("vm", "None")))
     # Both sides of a switch are evaluated, and NumPy would warn about the one that is not used.
     with pytensor.config.change_flags(mode=mode, cxx=""), np.errstate(all="ignore"):
         yield

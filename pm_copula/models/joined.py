@@ -70,7 +70,7 @@ class CopulaClassifier(OnScores, Classifier):
     >>> from sklearn.datasets import load_iris
     >>> iris = load_iris(as_frame=True).frame
     >>> model = pmc.CopulaClassifier().fit(iris, "target")
-    >>> model.predict_proba(iris.tail(1)).idxmax("category").item()
+    >>> model.predict(iris.tail(1)).closed_form["map"].item()
     2
     """
 

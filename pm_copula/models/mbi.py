@@ -185,7 +185,7 @@ class MBIClassifier(MBI, Classifier):
     >>> from sklearn.datasets import load_iris
     >>> iris = load_iris(as_frame=True).frame
     >>> model = pmc.MBIClassifier().fit(iris, "target", covariates="sepal width (cm)")
-    >>> model.predict_proba(iris.head(1)).idxmax("category").item()
+    >>> model.predict(iris.head(1)).closed_form["map"].item()
     0
     """
 

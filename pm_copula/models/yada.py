@@ -57,7 +57,7 @@ class YADA(Classifier):
     >>> from sklearn.datasets import load_iris
     >>> iris = load_iris(as_frame=True).frame
     >>> model = pmc.YADA(bounds={"petal width (cm)": (0, None)}).fit(iris, "target")
-    >>> model.predict_proba(iris.tail(1)).idxmax("category").item()
+    >>> model.predict(iris.tail(1)).closed_form["map"].item()
     2
     """
 

@@ -197,7 +197,10 @@ class LeastSquares:
         root = information @ inverse_root(information)
         signal = np.linalg.svdvals(posterior.noise.whiten(root.T @ self.M[1 : effects + 1])) ** 2
         share = _best_share(signal, len(values) * root.shape[1], posterior.nu + root.shape[1])
-        return Shrinkage(weight, self.variances, share / (1 - share) * information, root.shape[1])
+        # Shrinking stretches the inverted estimates, which pays only if effects are mostly noise.
+        share = max(0.0, 2 * share - 1)
+        rank = root.shape[1] if share else 0
+        return Shrinkage(weight, self.variances, share / (1 - share) * information, rank)
 
     def shrunk(self, prior: Shrinkage) -> Posterior:
         """Return the posterior under the default prior."""

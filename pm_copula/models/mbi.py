@@ -174,8 +174,8 @@ class MBIClassifier(MBI, Classifier):
     Parameters
     ----------
     parameter_prior : "auto", "flat" or ConjugatePrior, default "auto"
-        ``"auto"`` shrinks the covariance and the label's effects as far as the evidence asks, and
-        works with any number of features. ``"flat"`` is the paper's prior.
+        ``"auto"`` shrinks the covariance as far as the evidence asks, and effects that are mostly
+        noise. It works with any number of features. ``"flat"`` is the paper's prior.
     kinds : mapping, optional
         Overrides the inferred kind of a column, as in ``YADA``.
 

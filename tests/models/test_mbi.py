@@ -27,7 +27,7 @@ def predictive(model, x):
 def test_the_default_prior_maximises_the_evidence():
     rng = np.random.default_rng(0)
     y = np.arange(25) % 2
-    Y = linear_rows(rng, 25, features=40)[0] + y[:, None]
+    Y = linear_rows(rng, 25, features=40)[0] + 0.4 * y[:, None]
     residual = Y - np.array([Y[y == k].mean(axis=0) for k in (0, 1)])[y]
     S, df, v = residual.T @ residual, 23, 40
 
@@ -57,6 +57,8 @@ def test_the_default_prior_maximises_the_evidence():
     share = optimize.minimize_scalar(
         effect_loss, bounds=(1e-6, 1), method="bounded", options={"xatol": 1e-9}
     ).x
+    assert 0.5 < share < 40 / 42
+    share = 2 * share - 1
     posterior = pmc.MBIClassifier().fit(Y, y).posterior_
     assert posterior.nu == pytest.approx(nu, rel=1e-5)
     np.testing.assert_allclose(posterior.Omega, Omega + share * between, rtol=1e-4, atol=1e-6)

@@ -27,7 +27,7 @@ def predictive(model, x):
 def test_the_default_prior_maximises_the_evidence():
     rng = np.random.default_rng(0)
     y = np.arange(25) % 2
-    Y = linear_rows(rng, 25, features=40)[0] + 0.4 * y[:, None]
+    Y = linear_rows(rng, 25, features=40)[0] + 0.6 * y[:, None]
     residual = Y - np.array([Y[y == k].mean(axis=0) for k in (0, 1)])[y]
     S, df, v = residual.T @ residual, 23, 40
 

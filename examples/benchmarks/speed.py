@@ -216,7 +216,7 @@ def beyond_memory(worker_limit=600e6):
         "threads_per_worker": 1,
         "memory_limit": worker_limit,
         "host": "127.0.0.1",
-        "dashboard_address": None,
+        "dashboard_address": "127.0.0.1:0",
         "silence_logs": logging.ERROR,
     }
     with tempfile.TemporaryDirectory() as folder:

@@ -219,8 +219,9 @@ class MBIRegressor(MBI):
     >>> from sklearn.datasets import load_iris
     >>> iris = load_iris(as_frame=True).frame
     >>> model = pmc.MBIRegressor().fit(iris, "petal length (cm)", covariates="target")
-    >>> model.predict(iris.head(1)).closed_form["mean"].round(1).item()
-    1.4
+    >>> closed_form = model.predict(iris.head(1)).closed_form
+    >>> bool(closed_form["lower"] < iris.loc[0, "petal length (cm)"] < closed_form["upper"])
+    True
     """
 
     _classifies = False

@@ -11,6 +11,7 @@ SWEEPS = 4
 REJECTION_EFFORT = 5_000
 GIBBS_SWEEPS = 50
 FAR = 1e6
+NODES, WEIGHTS = np.polynomial.legendre.leggauss(24)
 
 
 def _mirrored(lower: Array, upper: Array) -> tuple[Array, Array, Array, Array, Array]:
@@ -35,6 +36,22 @@ def _truncated_moments(lower: Array, upper: Array) -> tuple[Array, Array, Array]
     return log_mass, sign * mean, variance.clip(1e-8, 1)
 
 
+def _truncated_shape(lower: Array, upper: Array) -> tuple[Array, Array]:
+    """Return the skewness and excess kurtosis, by quadrature, since their formulas cancel."""
+    bounded = np.isfinite(lower) | np.isfinite(upper)
+    sign, lower, upper, _, _ = _mirrored(lower, upper)
+    peak = upper.clip(max=0)
+    lower, upper = np.maximum(lower, -np.hypot(peak, 6)), upper.clip(max=6)
+    offset = (upper - peak)[..., None] - (upper - lower)[..., None] * (NODES + 1) / 2
+    weight = WEIGHTS * np.exp(-offset * (offset / 2 + peak[..., None]))
+    weight /= weight.sum(axis=-1, keepdims=True)
+    centred = np.vecdot(weight, NODES)[..., None] - NODES
+    square = weight * centred**2
+    variance = square.sum(axis=-1)
+    skewness = sign * np.vecdot(square, centred) / variance**1.5
+    return bounded * skewness, bounded * (np.vecdot(square, centred**2) / variance**2 - 3)
+
+
 def _truncated_draw(rng: np.random.Generator, lower: Array, upper: Array) -> tuple[Array, Array]:
     sign, lower, upper, top, log_mass = _mirrored(lower, upper)
     level = top + np.log1p(-rng.random(top.shape) * np.exp(log_mass - top))
@@ -44,18 +61,18 @@ def _truncated_draw(rng: np.random.Generator, lower: Array, upper: Array) -> tup
 def log_probability(covariance: Array, lower: Array, upper: Array) -> Array:
     """Return each row's log probability of a box, by expectation propagation.
 
-    It is exact for one bounded side or for independent ones, and costs O(m³) for m sides.
+    It is exact for one bounded side or for independent ones, and costs O(m³) for m sides. The
+    propagation matches two moments of each side; the next two correct it, pair by pair.
     """
     spread, mean = np.moveaxis(covariance, 0, -1).copy(), np.zeros(lower.shape[::-1])
     precision, shift, log_scale = np.zeros((3, *mean.shape))
-    log_det = np.zeros(len(lower))
+    log_det, ends = np.zeros(len(lower)), np.stack([lower.T, upper.T])
     sides = np.flatnonzero((np.isfinite(lower) | np.isfinite(upper)).any(axis=0))
     for i in np.tile(sides, SWEEPS if len(sides) > 1 else 1):
         variance = 1 / (1 / spread[i, i] - precision[i]).clip(min=1e-6)
         centre, sd = variance * (mean[i] / spread[i, i] - shift[i]), np.sqrt(variance)
-        log_mass, m, v = _truncated_moments(
-            (lower[:, i] - centre) / sd, (upper[:, i] - centre) / sd
-        )
+        ends[:, i] = (lower[:, i] - centre) / sd, (upper[:, i] - centre) / sd
+        log_mass, m, v = _truncated_moments(*ends[:, i])
         new_mean, new_variance = centre + sd * m, variance * v
         more_precision = 1 / new_variance - 1 / variance - precision[i]
         more_shift = new_mean / new_variance - centre / variance - shift[i]
@@ -68,7 +85,19 @@ def log_probability(covariance: Array, lower: Array, upper: Array) -> Array:
         precision[i] += more_precision
         shift[i] += more_shift
         log_det += np.log(growth)
-    return (log_scale + shift * mean / 2).sum(axis=0) - log_det / 2
+    correction = _pair_correction(spread[np.ix_(sides, sides)], *ends[:, sides])
+    return (log_scale + shift * mean / 2).sum(axis=0) - log_det / 2 + correction
+
+
+def _pair_correction(spread: Array, lower: Array, upper: Array) -> Array:
+    """Sum Mehler's series over the pairs of sides, for the third and fourth cumulants."""
+    skewness, kurtosis = _truncated_shape(lower, upper)
+    sd, total = np.sqrt(np.einsum("iin->in", spread)), np.zeros(spread.shape[-1])
+    for i in range(1, len(sd)):
+        rho = spread[i, :i] / (sd[i] * sd[:i])
+        terms = skewness[i] * skewness[:i] / 6 + rho * kurtosis[i] * kurtosis[:i] / 24
+        total += (terms * rho * rho * rho).sum(axis=0)
+    return total
 
 
 def joint_log_density(latent: Gaussian, lower: Array, upper: Array) -> Array:
@@ -76,7 +105,7 @@ def joint_log_density(latent: Gaussian, lower: Array, upper: Array) -> Array:
     unknown = lower < upper
     scores = np.where(unknown, 0, lower)
     log_density = -(latent.log_det + np.log(2 * np.pi) * (~unknown).sum(axis=1)) / 2
-    for part, mean in latent.condition(scores, unknown):
+    for part, mean in latent.condition(scores, unknown, len(NODES)):
         scores[part.cells] = mean
         box = log_probability(part.covariance, lower[part.cells] - mean, upper[part.cells] - mean)
         log_density[part.rows] += box + part.log_det / 2

@@ -101,14 +101,15 @@ def test_a_mixed_density_sums_and_integrates_to_one(mixed):
 
 
 @pytest.mark.parametrize(
-    ("columns", "rho", "method", "error"),
+    ("columns", "rho", "method", "summary", "error"),
     [
-        (20, 0.3, "expectation propagation", 0.02),
-        (20, 0.7, "expectation propagation", 0.02),
-        (40, 0.3, "sequential conditioning", 0.1),
+        (2, 0.95, "expectation propagation", np.max, 0.02),
+        (20, 0.3, "expectation propagation", np.max, 0.02),
+        (20, 0.7, "expectation propagation", np.max, 0.02),
+        (40, 0.3, "sequential conditioning", np.mean, 0.1),
     ],
 )
-def test_many_discrete_columns_against_scipy(columns, rho, method, error):
+def test_many_discrete_columns_against_scipy(columns, rho, method, summary, error):
     rng = np.random.default_rng(0)
     table = (
         latent(3000, correlation=rho + (1 - rho) * np.eye(columns)) > rng.uniform(-1, 1, columns)
@@ -126,7 +127,7 @@ def test_many_discrete_columns_against_scipy(columns, rho, method, error):
     ]
     found = model.log_density(rows)
     assert found.attrs["method"] == method
-    assert abs(found - exact).mean() < error
+    assert summary(abs(found.values - exact)) < error
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.distribution import Distribution, SymbolicRandomVariable
-from pymc.pytensorf import constant_fold, convert_observed_data
+from pymc.pytensorf import constant_fold
 from pymc.util import check_dist_not_registered
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import explicit_graph_inputs
@@ -18,6 +18,7 @@ from pytensor.tensor.random.op import RandomVariable
 from .columns import Block, Columns, with_width
 from .compound import describe
 from .copula_rv import NOT_A_CORRELATION, GaussianCopulaRV, Layout
+from .missing import as_cells
 from .tails import Tensor
 
 
@@ -88,8 +89,7 @@ class GaussianCopula(Distribution):
     def __new__(cls, name: str, *args: Any, observed: Any = None, **kwargs: Any) -> Tensor:
         """Add the variable to the current model."""
         if observed is not None:
-            # As a tensor, data with NaN pass by PyMC's imputation, which would add free variables.
-            observed = _as_cells(observed)
+            observed = as_cells(observed)
             if (
                 kwargs.get("size") is None
                 and kwargs.get("shape") is None
@@ -122,7 +122,7 @@ class GaussianCopula(Distribution):
             raise TypeError("`given` must map column numbers to values, such as {0: 1.5}.")
         known = _positions(given or {}, d, "given")
         if given:
-            params.append(pt.stack(pt.broadcast_arrays(*map(_as_cells, given.values())), axis=-1))
+            params.append(pt.stack(pt.broadcast_arrays(*map(as_cells, given.values())), axis=-1))
             shapes.append(_shape(params[-1])[:-1])
         if columns is None:
             columns = [j for j in range(d) if j not in known]
@@ -185,14 +185,6 @@ class GaussianCopula(Distribution):
         layout = Layout(old.template, old.columns, known)
         filled = GaussianCopulaRV.rv_op(*params, cells, layout=layout, size=size)
         return pm.Deterministic(name, filled, model, model.named_vars_to_dims.get(observed.name))
-
-
-def _as_cells(data: Any) -> Tensor:
-    """Convert data to a tensor of floats, with NaN for whatever is missing or masked."""
-    if isinstance(data, Variable):
-        return pt.as_tensor(data).astype("float64")
-    data = np.ma.asarray(convert_observed_data(data))
-    return pt.as_tensor(np.where(np.ma.getmaskarray(data), np.nan, data.data).astype(float))
 
 
 def _shape(x: Tensor) -> tuple[Tensor, ...]:

@@ -11,15 +11,13 @@ import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.logprob.transforms import IntervalTransform, Transform
-from pytensor.compile import SharedVariable
-from pytensor.graph.basic import Constant
-from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.random.utils import normalize_size_param
 
 from .._compat import draw_with_next_rng
 from .columns import Columns, gather, take, with_width
 from .internals import default_transform_dispatch, logprob_dispatch, support_point_dispatch
 from .latent import draw_given, log_copula
+from .missing import holds_nan
 from .rectangle import GIBBS_SWEEPS
 from .tails import Tensor
 
@@ -98,18 +96,6 @@ def _spread(cells: Tensor, columns: Sequence[int], d: int) -> Tensor:
     return take(cells, [columns.index(j) if j in columns else len(columns) for j in range(d)])
 
 
-def _holds_nan(cells: Tensor) -> bool:
-    """Whether the data behind a tensor hold NaN. Only then does each row need its own solve."""
-    for source in graph_inputs([cells]):
-        if isinstance(source, Constant | SharedVariable) and "float" in getattr(
-            source, "dtype", ""
-        ):
-            data = source.data if isinstance(source, Constant) else source.get_value(borrow=True)
-            if np.isnan(data).any():
-                return True
-    return False
-
-
 def _draw(
     layout: Layout, rng: Any, batch: list[Tensor], chol: Tensor, *params: Tensor
 ) -> tuple[Any, Tensor]:
@@ -156,7 +142,7 @@ def _logp(
     [value] = values
     if value.ndim == 0 or value.type.shape[-1] not in (None, width):
         raise ValueError(f"The copula has {width} columns, but got the shape {value.type.shape}.")
-    has_missing = _holds_nan(value)
+    has_missing = holds_nan(value)
     is_complete = True if has_missing else ~pt.isnan(value)
     value = _broadcast(with_width(value.astype("float64"), width), size)
 
@@ -169,7 +155,7 @@ def _logp(
         logp = joint(rows, layout.columns, has_missing)
     else:
         known = _spread(given, layout.known, d) + pt.zeros_like(rows)
-        has_gaps = _holds_nan(given)
+        has_gaps = holds_nan(given)
         both = pt.switch(pt.isnan(known), rows, known)
         logp = joint(both, layout.columns + layout.known, has_missing or has_gaps)
         agrees = (pt.isnan(rows) | pt.eq(rows, both)).all(-1) & (logp > -np.inf)

@@ -1,4 +1,4 @@
-"""The private PyMC names that the copula distributions need, gathered in one place."""
+"""The private PyMC names that the distributions need, gathered in one place."""
 
 from pymc.distributions.distribution import _support_point as support_point_dispatch
 from pymc.distributions.mixture import _BaseMixtureRV as BaseMixtureRV

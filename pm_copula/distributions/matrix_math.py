@@ -69,6 +69,23 @@ def matrix_normal_row_logp(
     return (constant - (white**2).sum(axis=-1)) / 2 - v * rows.log_scale(n)
 
 
+def incomplete_row_logp(
+    value: TensorVariable, mean: TensorVariable, T_chol: TensorVariable, rows: Rows
+) -> TensorVariable:
+    """Return the log density of each independent row, with its NaN cells integrated out."""
+    is_missing = pt.isnan(value)
+    filled = pt.switch(is_missing, mean, value)
+    # Divide by the density of the filled cells given the others, whose precision is a block of T.
+    T = T_chol @ T_chol.mT
+    in_block = is_missing[..., None] & is_missing[..., None, :]
+    chol = pt.linalg.cholesky(pt.switch(in_block, T[..., None, :, :], pt.eye(T.shape[-1])))
+    pull = is_missing * (rows.whiten(filled - mean) @ T)
+    white = solve_triangular(chol, pull, lower=True, b_ndim=1)
+    per_cell = rows.log_scale(value.shape[-2]) + math.log(2 * math.pi) / 2
+    given = (_log_det(chol) - (white**2).sum(axis=-1)) / 2 - is_missing.sum(axis=-1) * per_cell
+    return matrix_normal_row_logp(filled, mean, T_chol, rows) - given
+
+
 def matrix_normal_draw(
     rng: Variable, size: Shape, mean: TensorVariable, T_chol: TensorVariable, rows: Rows
 ) -> Draw:

@@ -7,26 +7,28 @@ from typing import Any, ClassVar
 
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
-from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
+from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.shape_utils import (
     convert_shape,
     implicit_size_from_params,
     rv_size_is_none,
 )
-from pymc.logprob.abstract import _logprob
 from pymc.pytensorf import normalize_rng_param
 from pytensor.graph import Apply, Variable
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.utils import normalize_size_param
 
+from pm_copula.distributions.internals import logprob_dispatch, support_point_dispatch
 from pm_copula.distributions.matrix_checks import is_cholesky, match_shapes
 from pm_copula.distributions.matrix_math import (
     Draw,
     Shape,
+    incomplete_row_logp,
     matrix_normal_draw,
     matrix_normal_row_logp,
 )
-from pm_copula.distributions.matrix_rows import Rows
+from pm_copula.distributions.matrix_rows import IndependentRows, Rows
+from pm_copula.distributions.missing import holds_nan
 
 
 class MatrixRV(SymbolicRandomVariable):
@@ -68,7 +70,7 @@ class MatrixRV(SymbolicRandomVariable):
         return {node.inputs[0]: node.outputs[0]}
 
 
-@_logprob.register(MatrixRV)
+@logprob_dispatch.register(MatrixRV)
 def _matrix_logp(
     op: MatrixRV, values: Any, rng: Variable, size: Variable, *params: Any, **kwargs: Any
 ) -> TensorVariable:
@@ -76,7 +78,7 @@ def _matrix_logp(
     return op.logp(value, *params)
 
 
-@_support_point.register(MatrixRV)
+@support_point_dispatch.register(MatrixRV)
 def _matrix_support_point(
     op: MatrixRV, rv: TensorVariable, rng: Variable, size: TensorVariable, *params: Any
 ) -> TensorVariable:
@@ -99,7 +101,9 @@ class MatrixNormalRV(MatrixRV):
         mean, T_chol, row_parameter = params
         rows = self.rows(row_parameter)
         mean, value = match_shapes(mean=(mean, "nv"), value=(value, "nv"))
-        logp = matrix_normal_row_logp(value, mean, T_chol, rows)
+        has_gaps = isinstance(rows, IndependentRows) and holds_nan(value)
+        density = incomplete_row_logp if has_gaps else matrix_normal_row_logp
+        logp = density(value, mean, T_chol, rows)
         logp = check_parameters(logp, rows.is_valid(), msg=rows.requirement)
         return check_parameters(logp, is_cholesky(T_chol), msg="T is symmetric positive definite")
 

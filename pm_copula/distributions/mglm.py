@@ -7,10 +7,11 @@ from pytensor.graph import Variable
 from pytensor.tensor import TensorLike, TensorVariable
 
 from pm_copula.closed_form.row_covariance import AR1
-from pm_copula.distributions.matrix_checks import cholesky_or_nan, match_shapes
+from pm_copula.distributions.matrix_checks import as_float, cholesky_or_nan, match_shapes
 from pm_copula.distributions.matrix_math import Draw, Shape
 from pm_copula.distributions.matrix_rows import AR1Rows, DenseRows, IndependentRows, Rows, rows_of
 from pm_copula.distributions.matrix_rv import MatrixNormalRV, check_requested_shape
+from pm_copula.distributions.missing import as_cells
 
 
 class MGLMRV(MatrixNormalRV):
@@ -84,8 +85,8 @@ class MGLM(Continuous):
     ``az.loo`` needs. Correlated rows are one observation, with one log density. Either way
     ``size`` counts whole matrices.
 
-    PyMC imputes NaN in ``observed``. The posterior is then right, but the stored log likelihood
-    includes the imputed entries, so do not use it for ``az.loo``.
+    With independent rows NaN in ``observed`` is integrated out, so each entry is the density of
+    its row's other cells. With correlated rows PyMC imputes it, as a free variable.
 
     Examples
     --------
@@ -102,6 +103,26 @@ class MGLM(Continuous):
     """
 
     rv_type = MGLMRV
+
+    def __new__(  # type: ignore[misc]
+        cls,
+        name: str,
+        X: TensorLike,
+        B: TensorLike,
+        T: TensorLike,
+        obs_cov: TensorLike | AR1 | None = None,
+        *,
+        observed: Any = None,
+        **kwargs: Any,
+    ) -> TensorVariable:
+        """Add the variable to the current model."""
+        # Imputed cells would count in the pointwise log likelihood, and so in az.loo.
+        is_pointwise = obs_cov is None or (
+            not isinstance(obs_cov, AR1) and as_float(obs_cov).ndim == 1
+        )
+        if observed is not None and is_pointwise:
+            observed = as_float(as_cells(observed))
+        return super().__new__(cls, name, X, B, T, obs_cov, observed=observed, **kwargs)
 
     @classmethod
     def dist(  # type: ignore[override]

@@ -7,11 +7,12 @@ from typing import Any
 import pytensor.tensor as pt
 from pymc.distributions.distribution import Continuous
 from pymc.distributions.shape_utils import convert_dims, implicit_size_from_params, shape_from_dims
-from pymc.distributions.transforms import Transform, _default_transform
+from pymc.distributions.transforms import Transform
 from pymc.model import Model, modelcontext
 from pytensor.graph import Variable
 from pytensor.tensor import TensorLike, TensorVariable
 
+from pm_copula.distributions.internals import default_transform_dispatch
 from pm_copula.distributions.matrix_checks import (
     check_wishart,
     cholesky_or_nan,
@@ -51,7 +52,7 @@ class _WishartRV(MatrixRV):
         return wishart_mean(*params)
 
 
-@_default_transform.register(_WishartRV)
+@default_transform_dispatch.register(_WishartRV)
 def _wishart_transform(op: _WishartRV, rv: TensorVariable) -> Transform:
     return LDLTransform()
 

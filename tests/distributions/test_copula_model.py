@@ -47,7 +47,13 @@ def posterior(draws=200):
 
 @pytest.mark.parametrize(
     "observed",
-    [DATA, DATA.tolist(), pd.DataFrame(DATA), np.ma.masked_equal(np.nan_to_num(DATA), 0)],
+    [
+        DATA,
+        DATA.tolist(),
+        pd.DataFrame(DATA),
+        pd.DataFrame(DATA).convert_dtypes(),
+        np.ma.masked_equal(np.nan_to_num(DATA), 0),
+    ],
 )
 def test_missing_cells_add_no_variables_and_leave_a_pointwise_likelihood(observed):
     model = regression(observed)

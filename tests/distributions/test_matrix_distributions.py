@@ -468,9 +468,29 @@ class TestInvalidInput:
         _, T = pmc.NormalWishart.dist(**Problem().arguments(pmc.NormalWishart))
         assert pm.logp(T, value).eval() == -np.inf
 
-    @both
-    @pytest.mark.parametrize("rows", ["variances", "ar1"])
-    def test_missing_entries_are_imputed_under_the_joint_density(self, family, rows):
+
+class TestMissingCells:
+    @pytest.mark.parametrize("rows", ["identity", "variances"])
+    def test_independent_rows_keep_a_pointwise_likelihood(self, rows):
+        problem = Problem(rows, v=3)
+        Y, cov = problem.Y, np.linalg.inv(problem.T)
+        Y[1, 0] = Y[2, 1:] = Y[4] = np.nan
+        with pm.Model() as model:
+            scale = pm.LogNormal("scale")
+            changes = {"B": pm.Normal("B", shape=(3, 3)), "T": scale * problem.T}
+            y = pmc.MGLM("Y", **problem.arguments(pmc.MGLM, **changes), observed=Y)
+        assert [rv.name for rv in model.free_RVs] == ["scale", "B"]
+        expected = [
+            stats.multivariate_normal(cov=problem.V[i, i] * cov[seen][:, seen]).logpdf(error[seen])
+            for i, error in enumerate(Y[:4] - problem.mean(pmc.MGLM)[:4])
+            for seen in [~np.isnan(error)]
+        ]
+        [found] = model.compile_logp(y, sum=False)({"scale_log__": 0.0, "B": problem.B})
+        np.testing.assert_allclose(found, [*expected, 0], atol=1e-12)
+        assert_gradient(model)
+
+    @pytest.mark.parametrize(("family", "rows"), [(pmc.MGLM, "ar1"), (pmc.MatrixT, "variances")])
+    def test_dependent_rows_are_imputed_under_the_joint_density(self, family, rows):
         problem = Problem(rows)
         missing = np.zeros((5, 2), dtype=bool)
         missing[1, 0] = missing[3] = True

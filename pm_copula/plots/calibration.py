@@ -14,6 +14,7 @@ from pm_copula.models.metrics import labelled_rows
 from pm_copula.plots import reading, style
 
 MAX_BINS = 100
+MAX_CDF_ERROR = 0.03
 Z = 1.96
 Curve = tuple[Array, Array, Index]
 
@@ -54,10 +55,10 @@ def plot_calibration(
     closed_form, truth = labelled_rows(idata, y)
     if "probability" in closed_form:
         stated, share, count = _reliability(closed_form["probability"], truth, label, bins)
-        which = "the predicted class" if label is None else style.shown(label)
+        which = "the predicted class" if label is None else style.shown(label, 30)
         names = f"probability of {which}", "share of rows in that class"
     elif label is None:
-        stated, share, count = _coverage(closed_form["density"], truth, bins)
+        stated, share, count = _coverage(closed_form, truth, bins)
         names = "probability of the central interval", "share of true targets inside"
     else:
         raise ValueError("label= chooses a class, and this is a regressor's result.")
@@ -88,9 +89,16 @@ def _reliability(table: xr.DataArray, truth: Array, label: Any, bins: int) -> Cu
     return np.bincount(part, stated) / count, np.bincount(part, chosen == truth) / count, count
 
 
-def _coverage(density: xr.DataArray, truth: Array, bins: int) -> Curve:
-    grid, stated = density["grid"].to_numpy(), np.arange(1, bins) / bins
-    cdfs = reading.cumulative(density)
-    rank = np.array([np.interp(value, grid, cdf) for value, cdf in zip(truth, cdfs, strict=True)])
+def _coverage(closed_form: xr.Dataset, truth: Array, bins: int) -> Curve:
+    grid, stated = closed_form["grid"].to_numpy(), np.arange(1, bins) / bins
+    points = np.column_stack([truth, *(closed_form[n] for n in ("lower", "median", "upper"))])
+    cdfs = reading.cumulative(closed_form["density"])
+    rank, *known = np.transpose([np.interp(p, grid, f) for p, f in zip(points, cdfs, strict=True)])
+    # The summaries do not depend on the grid, so they tell whether it resolves the posteriors.
+    if not abs(np.transpose(known) - [0.05, 0.5, 0.95]).max(axis=1).mean() < MAX_CDF_ERROR:
+        raise ValueError(
+            "The grid is too coarse to give these posteriors' intervals. Predict with a finer "
+            "grid=, or fewer rows."
+        )
     inside = abs(2 * rank - 1) <= stated[:, None]
     return stated, inside.mean(axis=1), np.full(len(stated), len(truth))

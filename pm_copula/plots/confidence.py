@@ -44,14 +44,14 @@ def plot_confidence(
         raise TypeError("plot_confidence needs what model.confidence returns, or a dict of those.")
     check_size(len(parts), style.MAX_STYLES, "sets of rows", "Compare fewer at a time.")
 
-    fig, ax = style.panel(ax)
-    thresholds, entries = np.linspace(0, 1, 1001), []
-    for k, (name, part) in enumerate(named.items()):
+    inside = {"loc": "lower right"} if len(named) <= 4 else {}
+    names = [*named, "expected of ordinary rows"]
+    fig, ax = style.panel(ax, (5.6 if inside else 4.8 + style.legend_room(names), 4.2))
+    thresholds, lines = np.linspace(0, 1, 1001), []
+    for k, part in enumerate(parts):
         p_values = np.sort(part["p_value"].to_numpy(), axis=None)
         flagged = p_values.searchsorted(thresholds, side="right") / max(len(p_values), 1)
-        [line] = ax.plot(thresholds, flagged, drawstyle="steps-post", **style.line_style(k))
-        entries.append((line, name))
-    inside = {"loc": "lower right"} if len(entries) <= 4 else {}
+        lines += ax.plot(thresholds, flagged, drawstyle="steps-post", **style.line_style(k))
     style.name_axes(ax, "p-value", "share of rows at or below it")
-    style.legend(ax, [*entries, (style.diagonal(ax), "expected of ordinary rows")], **inside)
+    style.legend(ax, list(zip([*lines, style.diagonal(ax)], names, strict=True)), **inside)
     return fig

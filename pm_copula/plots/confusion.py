@@ -40,13 +40,10 @@ def plot_confusion(
     """
     classes = reading.closed_form_with(idata, "probability")["category"].values
     counts = score(idata, y)["confusion"].to_numpy()
-    fig, ax = style.panel(ax, (6, 4.8))
+    fig, ax = style.class_matrix(ax, classes, "predicted class", "true class")
     if normalize:
         shares = divide(counts, counts.sum(axis=1, keepdims=True), np.nan)
         style.heatmap(ax, shares, "share of the true class", 1, ".2f")
     else:
         style.heatmap(ax, counts, "rows", counts.max(), "d")
-    for axis in (ax.xaxis, ax.yaxis):
-        style.name_ticks(axis, classes)
-    style.name_axes(ax, "predicted class", "true class")
     return fig

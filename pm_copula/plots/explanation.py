@@ -56,20 +56,20 @@ def plot_explanation(
     if len(chosen) > 1:
         raise ValueError(f"row={row!r} names {len(chosen)} rows. Choose one, as with .isel(obs=0).")
     one = explanation.isel(obs=chosen[0]).compute()
-    label, against = (_label(one[name].values[()]) for name in ("label", "against"))
+    label, against = style.shown_apart([_label(one[name]) for name in ("label", "against")], 30)
     if not np.isfinite(one["log_odds"]):
         raise ValueError(f"The log odds are not finite: {label} or {against} is ruled out.")
 
     fig, ax = _bars(one, top, ax) if shape is None else _image(one, shape, ax)
-    title = f"Row {style.shown(one['obs'].values[()])}: {label} against {against}\n"
     parts = ("log_odds",) if shape is None else ("log_odds", "dependence", "prior")
-    title += ", ".join(f"{part.replace('_', ' ')} {one[part].item():z.1f}" for part in parts)
-    ax.set_title(title, fontsize="medium", **style.LITERAL)
+    sums = ", ".join(f"{part.replace('_', ' ')} {one[part].item():z.1f}" for part in parts)
+    heading = [f"Row {style.shown(one['obs'].values[()], 20)}: {label}", f"against {against}"]
+    style.title(ax, heading, [sums])
     return fig
 
 
-def _label(value: Any) -> str:
-    return f"{value:.5g}" if isinstance(value, float) else style.shown(value)
+def _label(label: xr.DataArray) -> Any:
+    return f"{label.item():.5g}" if label.dtype.kind == "f" else label.values[()]
 
 
 def _bars(one: xr.Dataset, top: int, ax: Axes | None) -> tuple[Figure, Axes]:
@@ -81,13 +81,16 @@ def _bars(one: xr.Dataset, top: int, ax: Axes | None) -> tuple[Figure, Axes]:
     sums |= {name: one[name].item() for name in ("dependence", "prior")}
     values = [*contribution[own], *sums.values()]
     colours = [style.colour(0 if value > 0 else 2) for value in contribution[own]]
+    names = [*one["feature"].values[own], *sums]
 
-    fig, ax = style.panel(ax, (6.4, 1.5 + 0.27 * len(values)))
-    ax.barh(range(len(values)), values, color=colours + [style.colour(3)] * len(sums))
+    fig, ax = style.panel(ax, (5.4 + style.room(names), 1.5 + 0.27 * len(values)))
+    bars = ax.barh(range(len(values)), values, color=colours + [style.colour(3)] * len(sums))
+    ax.bar_label(bars, fmt="{:z.2f}", padding=3, fontsize="small")
+    ax.margins(x=0.16)
     ax.axvline(0, color=style.INK, linewidth=0.8)
     ax.use_sticky_edges = False
     ax.set_ylim(len(values) - 0.4, -0.6)
-    style.name_ticks(ax.yaxis, [*one["feature"].values[own], *sums], most=len(values))
+    style.name_ticks(ax.yaxis, names, most=len(values))
     style.name_axes(ax, "contribution to the log odds", "feature")
     return fig, ax
 

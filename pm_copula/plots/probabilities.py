@@ -48,7 +48,8 @@ def plot_probabilities(
     table, truth = closed_form["probability"][chosen], reading.truth_of(idata, y)[chosen]
     probability, (count, classes) = table.to_numpy(), table.shape
 
-    fig, ax = style.panel(ax, (7.5, float(np.clip(1.8 + 0.3 * classes, 3, 6))))
+    width = 7 + style.room(table["category"].values)
+    fig, ax = style.panel(ax, (width, float(np.clip(1.8 + 0.3 * classes, 3, 6))))
     if count <= style.MAX_TICKS:
         name, columns = "row", probability
         style.name_ticks(ax.xaxis, table["obs"].values)

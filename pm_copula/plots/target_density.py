@@ -5,15 +5,21 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from pm_copula.data.limits import check_size
 from pm_copula.plots import reading, style
+
+MAX_PEAK_RATIO = 10
+STEM: dict[str, Any] = {"marker": "o", "linewidth": 0.8}
 
 
 def plot_target_density(
     idata: Any, y: Any = None, *, rows: Any = None, mass: float = 0.99, ax: Axes | None = None
 ) -> Figure:
     """Draw some rows' posterior densities, with their prior and their true targets.
+
+    If one posterior peaks over ten times as high as another, every curve is scaled to its own peak.
 
     Parameters
     ----------
@@ -47,29 +53,37 @@ def plot_target_density(
     closed_form, truth = closed_form.isel(obs=chosen), reading.truth_of(idata, y)[chosen]
     check_size(len(truth), len(style.COLOURS), "densities in one panel", "Choose fewer rows=.")
     grid, density = closed_form["grid"].to_numpy(), closed_form["density"].to_numpy()
+    priors, height = np.atleast_2d(closed_form["prior_density"]), "density"
 
     tails = [(1 - mass) / 2, (1 + mass) / 2]
     ends = [np.interp(tails, cdf, grid) for cdf in reading.cumulative(closed_form["density"])]
     low, high = np.nanmin([*np.ravel(ends), *truth]), np.nanmax([*np.ravel(ends), *truth])
-    low, high = low - 0.08 * (high - low), high + 0.08 * (high - low)
-    inside = slice(max(int(grid.searchsorted(low)) - 1, 0), grid.searchsorted(high) + 1)
+    peaks = density.max(axis=1, keepdims=True)
+    if peaks.max() > MAX_PEAK_RATIO * peaks.min():
+        density, priors = density / peaks, priors / priors.max(axis=1, keepdims=True)
+        height = "density, relative to its peak"
 
     fig, ax = style.panel(ax)
+    # Whole curves are added as plain artists, and only their bulk counts towards the limits. Those
+    # stay automatic, so that axes that are shared or drawn on again hold every posterior.
     entries = []
-    for k, name in enumerate(closed_form["obs"].values):
-        [line] = ax.plot(grid[inside], density[k, inside], color=style.colour(k))
-        entries.append((line, f"row {style.shown(name)}"))
+    for k, name in enumerate(style.shown_apart(closed_form["obs"].values, 30)):
+        # A posterior is zero beyond its grid.
+        curve = Line2D(np.pad(grid, 1, "edge"), np.pad(density[k], 1), **style.line_style(k))
+        curve.sticky_edges.y.append(0)  # type: ignore[union-attr]
+        entries.append((ax.add_artist(curve), f"row {name}"))
         if not np.isnan(truth[k]):
             # The stem ties each truth to its own curve, without relying on colour.
             heights = [0, np.interp(truth[k], grid, density[k], left=0, right=0)]
-            ax.plot([truth[k]] * 2, heights, "o--", color=style.colour(k), lw=1, clip_on=False)
+            ax.plot([truth[k]] * 2, heights, color=style.colour(k), **STEM)
     if not np.isnan(truth).all():
-        entries.append((style.key(marker="o", linestyle="--", linewidth=1), "true target"))
-    priors = np.atleast_2d(closed_form["prior_density"])
+        entries.append((style.key(**STEM), "true target"))
     for k, prior in enumerate(priors):
         ink = style.INK if len(priors) == 1 else style.colour(k)
-        ax.plot(grid[inside], prior[inside], color=ink, linestyle=":")
-    ax.set(xlim=(low, high), ylim=(0, None))
-    style.name_axes(ax, closed_form.attrs.get("label", "target"), "density")
+        ax.add_artist(Line2D(grid, prior, color=ink, linestyle=":"))
+    top = priors[:, (low <= grid) & (grid <= high)].max(initial=density.max())
+    ax.update_datalim([(low, 0), (high, top)])
+    ax.autoscale_view()
+    style.name_axes(ax, style.shown(closed_form.attrs.get("label", "target")), height)
     style.legend(ax, [*entries, (style.key(linestyle=":"), "prior")])
     return fig

@@ -80,12 +80,12 @@ def test_target_density_with_prior_and_truth(regressor, birds):
     prior = stats.t(3, 4000, 800)
     idata = regressor.predict(birds[:5], prior=prior, draws=0)
     ax = pmc.plot_target_density(idata, rows=2).axes[0]
-    (grid, density), (truth, _), (_, drawn_prior) = (line.get_data() for line in ax.lines)
+    (_, density), (truth, _), (grid, drawn_prior) = (line.get_data() for line in ax.lines)
     row = idata.closed_form.sel(obs=2)
-    np.testing.assert_allclose(density, row["density"].sel(grid=grid))
+    np.testing.assert_allclose(density, [0, *row["density"].sel(grid=grid), 0])
     np.testing.assert_allclose(drawn_prior, prior.pdf(grid), rtol=0.01)
     assert truth[0] == birds.loc[2, "body_mass_g"]
-    assert np.trapezoid(density, grid) > 0.99
+    assert row["density"].sel(grid=slice(*ax.get_xlim())).integrate("grid") > 0.99
     assert np.ptp(ax.get_xlim()) < 7 * row["sd"]
     assert texts(ax.get_legend().texts) == ["row 2", "true target", "prior"]
 
@@ -98,6 +98,37 @@ def test_each_row_gets_its_own_prior_and_a_far_truth_stays_in_view(regressor, bi
     assert ax.get_xlim()[1] > 9000
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_shared_axes_hold_every_posterior(regressor, birds, order):
+    priors = [stats.norm(3000, 300), stats.norm(6000, 20)][::order]
+    results = [regressor.predict(birds[:1], prior=prior, draws=0) for prior in priors]
+    _, axes = plt.subplots(2, sharex=True, sharey=True)
+    for ax, idata in zip(axes, results, strict=True):
+        pmc.plot_target_density(idata, ax=ax)
+    (low, high), (bottom, top) = axes[0].get_xlim(), axes[0].get_ylim()
+    for closed_form in (idata.closed_form for idata in results):
+        assert low < closed_form["lower"] < closed_form["upper"] < high
+        assert bottom == 0 < closed_form["density"].max() < top
+
+
+def test_a_sharp_posterior_does_not_flatten_the_others(regressor, birds):
+    idata = regressor.predict(birds[:2], prior=stats.norm(3700, [2, 500]), draws=0)
+    ax = pmc.plot_target_density(idata).axes[0]
+    assert [line.get_ydata().max() for line in ax.lines[:4:2]] == [1, 1]
+    assert ax.get_ylabel() == "density, relative to its peak"
+
+
+def test_coverage_is_not_read_off_a_coarse_grid(regressor, birds):
+    with pytest.raises(ValueError, match="grid is too coarse"):
+        pmc.plot_calibration(regressor.predict(birds, grid=5, draws=0))
+    pmc.plot_calibration(regressor.predict(birds, grid=np.arange(2000, 7000, 500), draws=0))
+
+
+def test_counts_of_rows_have_whole_ticks(classifier, birds):
+    _, bar = pmc.plot_confusion(classifier.predict(birds[:1], draws=0)).axes
+    assert bar.get_yticks().tolist() == [0, 1]
+
+
 def test_explanation_bars_add_up_to_the_log_odds(yada, regressor, birds):
     for model in (yada, regressor):
         explanation = model.explain(birds[:3])
@@ -107,6 +138,7 @@ def test_explanation_bars_add_up_to_the_log_odds(yada, regressor, birds):
         rest = f"{len(leading) - 2} other features"
         assert list(bars) == [*leading.index[:2], rest, "dependence", "prior"]
         assert bars[leading.index[0]] == leading.iloc[0]
+        assert texts(ax.texts) == [f"{value:z.2f}" for value in bars.values()]
         assert sum(bars.values()) == pytest.approx(one["log_odds"].item())
         assert pmc.plot_explanation(one).axes[0].get_title() == ax.get_title()
 

@@ -1,5 +1,6 @@
 """A table's column on an axis, whether it holds numbers, levels, dates or durations."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,12 @@ from pm_copula.data.table import select
 from pm_copula.plots.style import LITERAL, MAX_TICKS, name_ticks, shown
 
 BINS = 25
+SECONDS = {"days": 86_400, "hours": 3_600, "minutes": 60}
+
+
+def best_first(columns: Iterable[Column]) -> list:
+    """Return the columns' names: numbers before levels, and those that hardly vary last."""
+    return [c.name for c in sorted(columns, key=lambda c: (is_dull(c), bool(c.levels)))]
 
 
 def is_dull(column: Column) -> bool:
@@ -30,7 +37,15 @@ def codes_of(column: Column, frame: pd.DataFrame) -> Array:
 
 def placed(column: Column, codes: Array) -> Array:
     """Return where values lie on the axis."""
-    return date2num(column.plain(codes)) if column.form == "date" else codes
+    return date2num(column.plain(codes)) if column.form == "date" else codes / _unit(column)[1]
+
+
+def _unit(column: Column) -> tuple[str, int]:
+    """Return the note on a duration's unit for its axis, and the seconds in that unit."""
+    if column.form != "duration":
+        return "", 1
+    longest = abs(column.profile).max()
+    return next(((f" ({u})", s) for u, s in SECONDS.items() if longest > 3 * s), (" (seconds)", 1))
 
 
 def jittered(column: Column, codes: Array, rng: np.random.Generator) -> Array:
@@ -41,8 +56,11 @@ def jittered(column: Column, codes: Array, rng: np.random.Generator) -> Array:
 
 def dress(axis: Axis, column: Column, small: bool = False) -> None:
     """Give an axis its column's name and ticks."""
-    unit = " (seconds)" if column.form == "duration" else ""
+    unit, size = _unit(column)
     axis.set_label_text(shown(column.name, 24 if small else 40) + unit, **LITERAL)
+    if small:
+        axis.set_tick_params(labelsize="small")
+        axis.get_offset_text().set_fontsize("x-small")
     if column.levels:
         name_ticks(axis, column.levels, small, 10 if small else MAX_TICKS)
     elif column.form == "date":
@@ -50,7 +68,7 @@ def dress(axis: Axis, column: Column, small: bool = False) -> None:
         axis.set_major_locator(locator)
         axis.set_major_formatter(ConciseDateFormatter(locator))
     else:
-        whole: dict[str, Any] = {"integer": True, "min_n_ticks": 1} if column.step == 1 else {}
+        whole: dict[str, Any] = {"integer": True, "min_n_ticks": 1} if column.step == size else {}
         axis.set_major_locator(MaxNLocator(4 if small else "auto", steps=[1, 2, 5, 10], **whole))
 
 

@@ -16,7 +16,7 @@ from pm_copula.data.limits import check_size
 from pm_copula.data.results import to_frame
 from pm_copula.models.base import Model
 from pm_copula.plots import reading, style
-from pm_copula.plots.columns import bin_edges, codes_of, dress, is_dull, jittered, placed, shares
+from pm_copula.plots.columns import best_first, bin_edges, codes_of, dress, jittered, placed, shares
 
 DEFAULT_COLUMNS = 4
 MAX_COLUMNS = 8
@@ -36,7 +36,8 @@ def plot_synthetic(
     """Draw real and synthetic rows pair by pair, and compare their rank correlations.
 
     The comparison covers up to 50 columns, those drawn among them, in up to 5,000 rows. Unordered
-    levels enter it as indicators of the five commonest.
+    levels enter it as indicators of the five commonest. The pairs show equally many rows of each
+    table, up to 500, and the outer 0.2% at each end of a column may lie off its axis.
 
     Parameters
     ----------
@@ -72,7 +73,7 @@ def plot_synthetic(
     if len(shared) < 2:
         raise ValueError(f"The tables must share two columns with values, and share {shared}.")
     described = {name: _described(name, real[name], fake[name]) for name in shared}
-    ranked = sorted(shared, key=lambda n: (is_dull(described[n]), bool(described[n].levels)))
+    ranked = best_first(described.values())
     names = reading.chosen_names(features, shared, ranked[:DEFAULT_COLUMNS])
     if len(names) < 2:
         raise ValueError(f"Pairs need two or more features, not {names}.")
@@ -80,7 +81,8 @@ def plot_synthetic(
 
     columns = [described[name] for name in dict.fromkeys([*names, *ranked])][:MAX_CHECKED]
     tables = [pd.DataFrame([codes_of(c, table) for c in columns]).T for table in (real, fake)]
-    side = 1.2 + 1.5 * max(len(names), 3)
+    ticks = max(style.room(described[name].levels, 14) for name in names)
+    side = 1.2 + 1.5 * max(len(names), 3) + ticks
     fig = plt.figure(figsize=(side + 4, side), layout="constrained")
     halves = fig.add_gridspec(1, 2, width_ratios=[side, 4])
     left, right = fig.add_subfigure(halves[0]), fig.add_subfigure(halves[1])
@@ -140,10 +142,11 @@ def _dependence(ax: Axes, columns: list[Column], tables: list[pd.DataFrame]) -> 
     style.diagonal(ax, low=-1)
     ax.scatter(real[pairs], fake[pairs], s=14, color=style.colour(4), alpha=0.7, linewidths=0)
     style.name_axes(ax, "rank correlation of real rows", "rank correlation of synthetic rows")
-    title = "No pair of columns varies in both tables"
-    if pairs.any():
-        gaps = abs(real - fake)[pairs]
-        worst = [style.shown(columns[owner[k]].name, 30) for k in np.argwhere(pairs)[gaps.argmax()]]
-        title = f"Mean gap {gaps.mean():.2f}; largest {gaps.max():.2f}, between\n"
-        title += (" and " if len("".join(worst)) < 36 else " and\n").join(worst)
-    ax.set_title(title, fontsize="medium", **style.LITERAL)
+    if not pairs.any():
+        style.title(ax, ["No pair of columns varies in both tables"])
+        return
+    gaps = abs(real - fake)[pairs]
+    worst = np.argwhere(pairs)[gaps.argmax()]
+    first, second = style.shown_apart([columns[owner[k]].name for k in worst], 30)
+    summary = f"Mean gap {gaps.mean():.2f}; largest {gaps.max():.2f}, between"
+    style.title(ax, [summary], [first, f"and {second}"])

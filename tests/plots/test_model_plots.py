@@ -26,7 +26,7 @@ def test_regions_are_named_after_the_class_predicted_there(classifier, birds):
 
 
 def test_a_regressors_plane_shows_the_median_given_a_row(regressor, birds):
-    row, features = birds.iloc[0].drop("body_mass_g"), ["species", "sex"]
+    row, features = birds.iloc[0], ["species", "sex"]
     ax = pmc.plot_decision_regions(regressor, features=features, given=row).axes[0]
     assert texts(ax.get_yticklabels()) == ["female", "male"]
     expected = regressor.predict(birds[:1].assign(species="Gentoo", sex="female"), draws=0)
@@ -51,14 +51,44 @@ def test_given_fixes_the_other_columns_of_a_wide_table():
     assert texts(ax.texts) == ["1"]
 
 
+def test_a_numeric_covariate_must_be_fixed_or_on_an_axis(birds):
+    model = pmc.MBIClassifier().fit(birds, "species", covariates="body_mass_g")
+    with pytest.raises(ValueError, match=r"\['body_mass_g'\] with given="):
+        pmc.plot_decision_regions(model)
+    pmc.plot_decision_regions(model, given={"body_mass_g": 4000}, resolution=3)
+    pmc.plot_decision_regions(model, features=["body_mass_g", "year"], resolution=3)
+
+
+def test_bulky_names_are_numbered_and_unlabelled_rows_explained(birds):
+    rows = birds.assign(species=birds["species"] + " penguin of the Palmer Archipelago")
+    model = pmc.MBIClassifier().fit(rows, "species")
+    ax = pmc.plot_decision_regions(model, rows.drop(columns="species"), resolution=9).axes[0]
+    assert texts(ax.texts) == ["#1", "#2", "#3"]
+    legend = ax.get_legend()
+    assert legend.get_title().get_text() == "species"
+    assert [text[:7] for text in texts(legend.texts)] == [
+        "#1 Adel",
+        "#2 Chin",
+        "#3 Gent",
+        "unknown",
+    ]
+
+
+def test_an_extreme_target_leaves_the_colours_to_the_surface(regressor, birds):
+    rows = birds.assign(body_mass_g=[1e6, *birds["body_mass_g"][1:]])
+    ax = pmc.plot_decision_regions(regressor, rows, resolution=3).axes[0]
+    assert ax.collections[0].norm.vmax < 10_000
+
+
 def test_separation_is_yadas_own(yada):
     ax = pmc.plot_separation(yada, draws=50, random_seed=1).axes[0]
     np.testing.assert_allclose(ax.images[0].get_array(), yada.separation(draws=50, random_seed=1))
 
 
-def test_separation_of_two_normals():
+@pytest.mark.parametrize("shape", [stats.norm, stats.expon, stats.bernoulli(0.1)])
+def test_separation_of_two_normals_whatever_shape_they_were_fitted_to(shape):
     y = np.repeat([0, 1], 2000)
-    X = (np.tile(stats.norm.ppf(np.arange(0.5, 2000) / 2000), 2) + 2 * y)[:, None]
+    X = (np.tile(shape.ppf(np.arange(0.5, 2000) / 2000), 2) / shape.std() + 2 * y)[:, None]
     ax = pmc.plot_separation(pmc.MBIClassifier().fit(X, y), draws=4000, random_seed=1).axes[0]
     exact = (
         1 - integrate.quad(lambda x: stats.norm.pdf(x) * np.log2(1 + np.exp(2 * x - 2)), -9, 9)[0]
@@ -87,6 +117,37 @@ def test_marginals_of_one_class_or_of_all_pooled(classifier, regressor, birds):
     fig = pmc.plot_marginals(regressor, birds.drop(columns="sex"))
     assert len(fig.axes) == 6
     assert texts(fig.legends[0].texts) == ["data", "fitted"]
+
+
+def test_pooled_marginals_follow_the_labels_of_the_rows_shown(regressor, birds):
+    def gap(model, rows):
+        [ax] = pmc.plot_marginals(model, rows, features="flipper_length_mm").axes
+        (data, edges, _), (fitted, _, _) = (patch.get_data() for patch in ax.patches)
+        return abs((data - fitted) @ (edges[1:] - edges.mean()))
+
+    groups = birds.assign(group=birds["species"] + birds["sex"]).drop(columns=["species", "sex"])
+    model = pmc.MBIClassifier().fit(groups, "group")
+    assert gap(model, groups.query("group == 'Gentoomale'")) < 2
+    assert gap(regressor, birds.query("body_mass_g > 5000")) < 3
+    assert gap(regressor, birds.query("body_mass_g == 5000")) < 5
+
+
+def test_a_class_keeps_its_colour_and_a_number_gets_its_name(birds):
+    model = pmc.MBIClassifier().fit(birds, "year")
+    every, one = (
+        pmc.plot_marginals(model, birds, features="island", label=label).legends[0]
+        for label in (None, 2009)
+    )
+    assert texts(one.texts)[-1] == "year = 2009"
+    assert one.legend_handles[-1].get_facecolor() == every.legend_handles[-1].get_facecolor()
+
+
+def test_durations_are_in_a_unit_that_suits_them():
+    days = np.random.default_rng(0).uniform(10, 20, 100)
+    table = pd.DataFrame({"stay": pd.to_timedelta(days, "D")})
+    [ax] = pmc.plot_marginals(pmc.YADA().fit(table), table).axes
+    assert ax.get_xlabel() == "stay (days)"
+    assert np.mean(ax.get_xlim()) == pytest.approx(15, abs=1)
 
 
 def test_point_masses_stand_apart_and_dates_are_dates():

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -45,6 +47,32 @@ def test_no_two_series_look_alike():
     for look in (style.point_style, style.line_style):
         assert len({tuple(look(k).values()) for k in range(style.MAX_STYLES)}) == style.MAX_STYLES
     assert len({style.point_style(k)["marker"] for k in range(10)}) == 10
+
+
+def test_shortened_names_stay_distinct():
+    filler = "x" * 30
+    names = [f"{filler} left {filler}", f"{filler} right {filler}"]
+    left, right = style.shown_apart(names, 20)
+    assert "left" in left and "right" in right and len(left) == 20
+    names = [filler.join(parts) + filler for parts in product("ab", repeat=3)]
+    assert len(set(style.shown_apart(names * 2, 20))) == len(names)
+
+
+def test_long_names_stay_inside_the_figure_and_leave_room(table):
+    table = table.assign(**{"$z^$": [f"{'long ' * 9}{k % 4}" for k in range(40)]})
+    model = pmc.MBIClassifier().fit(table, "$z^$")
+    for fig in [
+        pmc.plot_explanation(model.explain(table[:1])),
+        pmc.plot_separation(model, draws=10),
+        pmc.plot_decision_regions(model, table, resolution=9),
+        pmc.plot_marginals(model, table, features=COLUMNS[0]),
+    ]:
+        fig.draw_without_rendering()
+        drawn = fig.get_tightbbox()
+        assert drawn.x0 >= 0 and drawn.x1 <= fig.get_figwidth()
+        for text in (fig.axes[0].title, *fig.legends):
+            assert 0 <= text.get_window_extent().x0 <= text.get_window_extent().x1 <= fig.bbox.x1
+        assert fig.axes[0].get_position().width * fig.get_figwidth() > 3.5
 
 
 def test_many_long_class_names_leave_room_for_the_plot():

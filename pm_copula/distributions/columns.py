@@ -7,6 +7,9 @@ from typing import Self
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.graph.traversal import ancestors, applys_between
 
 from .families import TAILS, lookup
 from .latent import Scores
@@ -69,6 +72,18 @@ class Columns:
         blocks = self.covering(columns)
         cells = [block.widen(block.marginal.quantile(block.read(z), extreme)) for block in blocks]
         return gather(blocks, cells, columns)[1]
+
+    def checked(self, z: Tensor) -> Tensor:
+        """Make scores raise on parameters that a logp rejects, since a quantile accepts any."""
+        for block in self.blocks:
+            x = block.read(z).type()
+            for node in applys_between([x], [block.marginal.logp(x)]):
+                conditions = node.inputs[1:]
+                if isinstance(node.op, CheckParameterValue) and x not in ancestors(conditions):
+                    z = check_parameters(
+                        z, *conditions, msg=node.op.msg, can_be_replaced_by_ninf=False
+                    )
+        return z
 
     def covering(self, columns: Sequence[int]) -> list[Block]:
         """List the blocks that hold any of some columns."""

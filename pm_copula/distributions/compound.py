@@ -14,7 +14,10 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.distributions.dist_math import check_parameters
+from pymc.pytensorf import rvs_in_graph
+from pytensor.graph.traversal import ancestors
 
 from .families import Bounds
 from .internals import BaseMixtureRV
@@ -165,6 +168,24 @@ def _parse_truncated_normal(op: Any, rv: Tensor) -> Univariate:
 def _parse_censored(op: Any, rv: Tensor) -> Univariate:
     base, lower, upper = rv.owner.inputs
     return Censored((precise(lower), precise(upper)), (describe(base),))
+
+
+@parse.register(CustomSymbolicDistRV)
+def _parse_custom(op: Any, rv: Tensor) -> Univariate:
+    # PyMC derives a logp for these, but does not say which values have a mass and not a density.
+    is_derived = op.inline_logprob and rv.dtype.startswith("float")
+    if is_derived and any(map(_has_point_masses, ancestors(op.inner_outputs))):
+        raise NotImplementedError(
+            "A CustomDist with point masses cannot be a marginal of a copula: give Censored, a "
+            "hurdle family or Mixture directly."
+        )
+    return parse.dispatch(object)(op, rv)
+
+
+def _has_point_masses(x: Tensor) -> bool:
+    op = x.owner and x.owner.op
+    is_clipped = op in (pt.clip, pt.maximum, pt.minimum) and bool(rvs_in_graph(x))
+    return is_clipped or isinstance(op, pm.Censored | pm.DiracDelta)
 
 
 @parse.register(BaseMixtureRV)

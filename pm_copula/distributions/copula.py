@@ -18,6 +18,7 @@ from pytensor.tensor.random.op import RandomVariable
 from .columns import Block, Columns, with_width
 from .compound import describe
 from .copula_rv import NOT_A_CORRELATION, GaussianCopulaRV, Layout
+from .lkj import LKJCholeskyCorr
 from .missing import as_cells
 from .tails import Tensor
 
@@ -225,6 +226,12 @@ def _cholesky_factor(corr: Any, chol: Any) -> Tensor:
             raise ValueError(f"`{name}` must be such that {NOT_A_CORRELATION}.")
         return pt.as_tensor(data if name == "chol" else np.linalg.cholesky(data))
 
+    if (
+        name == "corr"
+        and matrix.owner
+        and isinstance(matrix.owner.op, LKJCholeskyCorr | pm.LKJCorr)
+    ):
+        raise ValueError("This LKJ variable is a Cholesky factor: pass it as `chol=`.")
     matrix = matrix.astype("float64")
     if name == "chol":
         return matrix
@@ -251,7 +258,7 @@ def _lay_out(marginals: Any, d: int | None) -> tuple[Columns, list[tuple]]:
     for marginal in marginals:
         is_vector = not one_each and marginal.ndim > 0
         width = _length(marginal) if is_vector else 1
-        if not is_sequence and (width is None or not is_vector):
+        if not is_sequence and (width is None or marginal.type.shape[-1:] in [(), (1,)]):
             width = d  # a lone marginal covers every column
         if width is None:
             raise ValueError("The number of columns in a block is unknown: give it a `shape`.")

@@ -107,6 +107,7 @@ def _draw(
     chol = chol * np.tri(d)
     rng, noise = draw_with_next_rng(pt.random.normal, size=(*batch, d), rng=rng)
     z = noise @ chol.T if chol.ndim == 2 else (chol * noise[..., None, :]).sum(-1)
+    z = marginals.checked(z)
     if given is None:
         return rng, marginals.quantile(z, layout.columns)
 

@@ -17,6 +17,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.pytensorf import constant_fold
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.type_other import NoneConst
@@ -138,6 +139,8 @@ class Family(Univariate):
         safe, is_under, is_over = self._confine(x)
         if tails := lookup(TAILS, self.op):
             return tails(safe, *self.params).saturated(is_under, is_over)
+        if self.rv.ndim:  # a logcdf that PyMC derives from a graph does not broadcast the value
+            safe = safe + pt.zeros(constant_fold(tuple(self.rv.shape), raise_not_constant=False))
         below = pt.maximum(pm.logcdf(self.rv, safe), LOG_ZERO)
         return Tails(below, log_subtract(0.0, below)).saturated(is_under, is_over)
 
@@ -231,7 +234,7 @@ def parse(op: Any, rv: Tensor) -> Univariate:
     family = Family(params, op=op, is_integer=not rv.dtype.startswith("float"))
     try:
         if not lookup(TAILS, op):
-            family.tails(pt.dscalar())
+            family.bind(param.type() for param in params).tails(pt.dscalar())
     except NotImplementedError:
         raise NotImplementedError(
             f"{name} cannot be a marginal of a copula: it has no logcdf."

@@ -143,6 +143,23 @@ def test_blocks_and_parameters_that_vary_by_row():
     assert pm.draw(pmc.GaussianCopula.dist(blocks, CORR)).shape == (4, 3)
 
 
+def test_one_marginal_by_row_serves_all_columns():
+    mu = np.array([[-1], [0], [0.5]])
+    references = [[stats.norm(m, 3)] * 3 for [m] in mu]
+    expected = [expected_logp(row, CORR, each) for row, each in zip(ROWS, references, strict=True)]
+    np.testing.assert_allclose(logp(ROWS, pm.Normal.dist(mu, 3), CORR), expected)
+
+
+def test_a_derived_cdf_with_parameters_that_vary_by_row():
+    mu, z = np.array([-1.0, 0, 2]), np.array([[0.3, -1], [1, 2], [-2, 0]])
+    share, corr = special.expit(mu + z[:, 0]), CORR[:2, :2]
+    expected = stats.multivariate_normal(cov=corr).logpdf(z) - np.log(share * (1 - share))
+    with pm.Model() as model:
+        parts = [pm.LogitNormal.dist(pm.Normal("mu", shape=3), np.float64(1)), pm.Normal.dist()]
+        y = pmc.GaussianCopula("y", parts, corr, observed=np.column_stack([share, z[:, 1]]))
+    np.testing.assert_allclose(model.compile_logp(y, sum=False)({"mu": mu})[0], expected)
+
+
 def test_a_block_of_compound_marginals():
     psi, mu = np.array([0.5, 0.7, 0.9]), np.array([1.0, 2, 3])
     rows = [[0, 1, 4], [2, 0, 0]]
@@ -182,6 +199,7 @@ def test_a_batch_of_correlations_with_discrete_and_missing_cells():
         ({"corr": np.tril(CORR)}, ValueError, "symmetric"),
         ({"corr": 1.9 * np.eye(3) - 0.9}, ValueError, "positive definite"),
         ({"chol": CORR}, ValueError, "lower triangular"),
+        ({"corr": pmc.LKJCholeskyCorr.dist(3)}, ValueError, "pass it as `chol=`"),
         ({"corr": np.eye(4)}, ValueError, "4 columns, but the marginals cover 3"),
         ({"corr": CORR, "shape": (5, 2)}, ValueError, "3 columns, but its shape has 2"),
         ({"corr": [CORR, CORR], "shape": 3}, ValueError, "1 batch axes"),
@@ -197,9 +215,17 @@ def test_bad_arguments(options, error, message):
 
 
 def test_bad_marginals():
+    def clipped(mu, size):
+        return pt.clip(pm.Normal.dist(mu, size=size), 0, 9)
+
+    def hurdle(mu, size):
+        return pm.HurdleLogNormal.dist(0.5, mu, 1, size=size)
+
     for marginal, error, message in [
         (stats.norm(), TypeError, r"made with `\.dist\(\)`"),
         (pm.Dirichlet.dist([1, 1]), ValueError, "Dirichlet is not"),
+        (pm.CustomDist.dist(0.0, dist=clipped), NotImplementedError, "with point masses"),
+        (pm.CustomDist.dist(0.0, dist=hurdle), NotImplementedError, "with point masses"),
         (pm.Flat.dist(), ValueError, "Flat cannot be a marginal"),
         (pm.Censored.dist(pm.SkewNormal.dist(1), 0, 1), NotImplementedError, "SkewNormal"),
     ]:
@@ -227,3 +253,5 @@ def test_the_marginals_parameters_are_checked(family):
     bad = family.dist(pytensor.shared(-1.0), *([1] if family is pm.Gamma else []))
     with pytest.raises(ParameterValueError):
         logp([1, 0], [bad, pm.Normal.dist()], np.eye(2))
+    with pytest.raises(ParameterValueError, match=r"(alpha|mu) >=? 0"):
+        pm.draw(pmc.GaussianCopula.dist([bad, pm.Normal.dist()], np.eye(2)))

@@ -19,10 +19,18 @@ from pymc.distributions.dist_math import check_parameters
 from pymc.pytensorf import rvs_in_graph
 from pytensor.graph.traversal import ancestors
 
-from .families import Bounds
-from .internals import BaseMixtureRV
-from .tails import Tails, Tensor, log_add, log_between, log_sum, normal_tails, safe_log
-from .univariate import Family, Univariate, just_below, parse, precise
+from pm_copula.distributions.families import Bounds
+from pm_copula.distributions.internals import BaseMixtureRV
+from pm_copula.distributions.tails import (
+    Tails,
+    Tensor,
+    log_add,
+    log_between,
+    log_sum,
+    normal_tails,
+    safe_log,
+)
+from pm_copula.distributions.univariate import Family, Univariate, just_below, parse, precise
 
 
 class _Limited(Univariate):

@@ -14,11 +14,11 @@ from pymc.logprob.transforms import IntervalTransform, Transform
 from pytensor.graph.basic import Variable
 from pytensor.tensor.random.utils import normalize_size_param
 
-from .._compat import draw_with_next_rng
-from ..closed_form.curve import Curve
-from ..closed_form.marginal import Marginal
-from ..closed_form.smoothing import Bounds, empirical, kde
-from .internals import (
+from pm_copula._compat import draw_with_next_rng
+from pm_copula.closed_form.curve import Curve
+from pm_copula.closed_form.marginal import Marginal
+from pm_copula.closed_form.smoothing import Bounds, empirical, kde
+from pm_copula.distributions.internals import (
     default_transform_dispatch,
     icdf_dispatch,
     logccdf_dispatch,
@@ -26,9 +26,9 @@ from .internals import (
     logprob_dispatch,
     support_point_dispatch,
 )
-from .spline import Tabulated
-from .tails import LOG_ZERO, Tails, Tensor
-from .univariate import Univariate, parse
+from pm_copula.distributions.spline import Tabulated
+from pm_copula.distributions.tails import LOG_ZERO, Tails, Tensor
+from pm_copula.distributions.univariate import Univariate, parse
 
 
 class FittedRV(SymbolicRandomVariable):

@@ -13,8 +13,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import IntervalTransform, LogOddsTransform, LogTransform
 
-from .internals import default_transform_dispatch
-from .tails import (
+from pm_copula.distributions.internals import default_transform_dispatch
+from pm_copula.distributions.tails import (
     LOG_2,
     LOG_ZERO,
     SQRT_2,

@@ -13,9 +13,13 @@ from pymc.logprob.transforms import Transform
 from pytensor.graph.basic import Constant
 from pytensor.tensor.random.utils import normalize_size_param
 
-from .._compat import draw_with_next_rng
-from .internals import default_transform_dispatch, logprob_dispatch, support_point_dispatch
-from .tails import LOG_2, Tensor
+from pm_copula._compat import draw_with_next_rng
+from pm_copula.distributions.internals import (
+    default_transform_dispatch,
+    logprob_dispatch,
+    support_point_dispatch,
+)
+from pm_copula.distributions.tails import LOG_2, Tensor
 
 
 def _factor(partial: Tensor, log_rest: Tensor, n: int) -> Tensor:

@@ -9,7 +9,15 @@ import pytensor
 import pytensor.tensor as pt
 from scipy.special import expit
 
-from .tails import LOG_2PI, SQRT_2, TINY, Tensor, log_normal_tail, log_sum, magnitude
+from pm_copula.distributions.tails import (
+    LOG_2PI,
+    SQRT_2,
+    TINY,
+    Tensor,
+    log_normal_tail,
+    log_sum,
+    magnitude,
+)
 
 # Quadrature nodes along each integrated axis, by the number of variables.
 NODES = {2: 24, 3: 14}

@@ -12,11 +12,11 @@ import pytensor
 import pytensor.tensor as pt
 from scipy.special import ndtri
 
-from ..closed_form.curve import Curve
-from ..closed_form.marginal import Marginal
-from ..closed_form.tails import LOGNORMAL_SIGMA, POWER
-from .families import Bounds
-from .tails import (
+from pm_copula.closed_form.curve import Curve
+from pm_copula.closed_form.marginal import Marginal
+from pm_copula.closed_form.tails import LOGNORMAL_SIGMA, POWER
+from pm_copula.distributions.families import Bounds
+from pm_copula.distributions.tails import (
     LOG_2,
     LOG_2PI,
     LOG_ZERO,
@@ -29,7 +29,7 @@ from .tails import (
     normal_tails,
     safe_log,
 )
-from .univariate import Univariate
+from pm_copula.distributions.univariate import Univariate
 
 
 class TailModel(NamedTuple):

@@ -22,8 +22,16 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.type_other import NoneConst
 
-from .families import QUANTILE, SCORE, TAILS, Bounds, lookup, support
-from .tails import LOG_ZERO, SQRT_2, TINY, Tails, Tensor, log_subtract, normal_tails
+from pm_copula.distributions.families import QUANTILE, SCORE, TAILS, Bounds, lookup, support
+from pm_copula.distributions.tails import (
+    LOG_ZERO,
+    SQRT_2,
+    TINY,
+    Tails,
+    Tensor,
+    log_subtract,
+    normal_tails,
+)
 
 
 @dataclass(frozen=True, eq=False)

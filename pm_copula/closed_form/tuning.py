@@ -12,6 +12,8 @@ POOLING = (0.0, 0.1, 0.3, 0.6, 0.85, 1.0)
 RIDGES = (1e-4, 1e-3, 0.003, 0.01, 0.04, 0.12, 0.3, 0.6, 0.8, 0.9, 1.0)
 # The first stands for the normal.
 STUDENT_DF = (1e6, 40.0, 12.0, 4.0)
+# A few rows cannot show how heavy the tails are, so for classes each lighter step starts at 1:2.
+LIGHTER_TAILS = dict(zip(STUDENT_DF, np.log([8, 4, 2, 1]), strict=True))
 TUNING_ROWS = 4_000
 FOLDS = 10
 
@@ -87,23 +89,31 @@ def _moved(point: tuple[int, ...], axis: int, step: int) -> tuple[int, ...]:
 
 
 def best_tails(
-    by_df: dict[float, tuple[Array, Array]], log_prior: Array
+    by_df: dict[float, tuple[Array, Array]], log_prior: Array, cost: dict | None = None
 ) -> tuple[float, float, float]:
     """Return the least log loss, its df and its power, given likelihoods and those at the truth."""
     options = []
     for df, (log_likelihood, at_truth) in by_df.items():
         power, loss = calibrate(log_likelihood, log_prior, at_truth)
-        options.append((loss, df, power))
+        options.append((loss + (cost[df] if cost else 0), df, power))
     return min(options, key=lambda option: round(option[0], 3))
 
 
 def best_class_tails(
     log_likelihood: Callable[[float], Array], rows: Array, labels: Index
 ) -> tuple[float, float, float]:
-    """Apply ``best_tails`` to ``(row, class)`` likelihoods, under the training frequencies."""
-    tables = {df: log_likelihood(df) for df in STUDENT_DF}
-    by_df = {df: (table, table[np.arange(len(labels)), labels]) for df, table in tables.items()}
-    return best_tails(by_df, np.log(rows / rows.sum()))
+    """Apply ``best_tails`` to ``(row, class)`` likelihoods, under the training frequencies.
+
+    Half a row in all is counted for the rows' nearest rivals. Without it, a few rows that happen to
+    hold no error favour the surest choice, which then fails badly on new rows.
+    """
+    by_df, doubt = {}, 0.5 / len(labels)
+    for df in STUDENT_DF:
+        table = log_likelihood(df)
+        true = labels[:, None] == np.arange(len(rows))
+        rival = np.where(true & (len(rows) > 1), -np.inf, table).max(axis=1)
+        by_df[df] = table, (1 - doubt) * table[true] + doubt * rival
+    return best_tails(by_df, np.log(rows / rows.sum()), LIGHTER_TAILS)
 
 
 def calibrate(log_likelihood: Array, log_prior: Array, at_truth: Array) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """Draws from a fitted linear model: synthetic rows, parameters and replicates."""
 
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -34,6 +35,18 @@ def predictive_draws(fit: "LinearFit", rng: np.random.Generator, rows: Rows, mas
         )
     posterior = fit.estimate.posterior
     return _coded(fit, posterior.centred(fit.design.regressors(rows)) @ posterior.M + residuals)
+
+
+def simulated_log_density(fit: "LinearFit", draws: int, random_seed: Any) -> Array:
+    """Return ``[i, draw, j]``, the log density in class j of draws from class i's predictive."""
+    schema, rng, each = fit.schema, np.random.default_rng(random_seed), []
+    unknown = np.full((draws, len(schema.features)), np.nan)
+    covariates = drawn_covariates(rng, schema, np.full((draws, len(schema.covariates)), np.nan))
+    for k in range(len(schema.classes)):
+        rows = Rows(unknown, covariates, np.full(draws, float(k)), schema.typical(draws))
+        drawn = fit.design.feature_coding.collapse(predictive_draws(fit, rng, rows, 1.0))
+        each.append(fit.class_log_density(replace(rows, features=drawn)))
+    return np.stack(each)
 
 
 def _coded(fit: "LinearFit", values: Array) -> Array:
@@ -88,7 +101,8 @@ def _is_spelt_out(column: Column) -> bool:
 
 def _handicaps(closeness: Array, shares: Array) -> Array:
     """Find what to add to each level's closeness, so that it wins its share of the rows."""
-    handicap, spread = np.zeros(len(shares)), closeness.std()
+    # Heavy tails, stretched by undoing the warp, would swamp a standard deviation.
+    handicap, spread = np.zeros(len(shares)), np.ptp(np.quantile(closeness, [0.05, 0.95])) / 3
     for step in range(60):
         won = np.bincount((closeness + handicap).argmax(axis=1), minlength=len(shares))
         shortfall = np.log((shares + 1e-4) / (won / len(closeness) + 1e-4))

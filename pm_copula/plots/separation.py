@@ -1,18 +1,13 @@
 """How far apart the classes are."""
 
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pm_copula.closed_form.arrays import Array
+from pm_copula.closed_form.information import jensen_shannon
 from pm_copula.data.limits import check_count, check_size
-from pm_copula.data.schema import Rows
-from pm_copula.models.linear_draws import predictive_draws
-from pm_copula.models.linear_fit import LinearFit
-from pm_copula.models.synthesis import drawn_covariates
+from pm_copula.models.linear_draws import simulated_log_density
 from pm_copula.plots import reading, style
 
 MAX_CLASSES = 100
@@ -54,20 +49,7 @@ def plot_separation(
     if hasattr(model, "separation"):
         apart = model.separation(draws=draws, random_seed=random_seed).to_numpy()
     else:
-        apart = _linear_separation(model.state_, draws, np.random.default_rng(random_seed))
+        apart = jensen_shannon(simulated_log_density(model.state_, draws, random_seed))
     fig, ax = style.class_matrix(ax, model.classes_, "class", "class")
     style.heatmap(ax, apart, "Jensen-Shannon divergence (bits)", 1, ".2f")
     return fig
-
-
-def _linear_separation(fit: LinearFit, draws: int, rng: np.random.Generator) -> Array:
-    schema, halves = fit.schema, []
-    unknown = np.full((draws, len(schema.features)), np.nan)
-    covariates = drawn_covariates(rng, schema, np.full((draws, len(schema.covariates)), np.nan))
-    for k in range(len(schema.classes)):
-        rows = Rows(unknown, covariates, np.full(draws, float(k)), schema.typical(draws))
-        # The draws must follow the density. Those of sample are reshaped to look like the table.
-        drawn = fit.design.feature_coding.collapse(predictive_draws(fit, rng, rows, 1.0))
-        density = fit.class_log_density(replace(rows, features=drawn))
-        halves.append(1 - np.logaddexp(0, density - density[:, [k]]).mean(axis=0) / np.log(2))
-    return ((halves + np.transpose(halves)) / 2).clip(0, 1)

@@ -8,7 +8,7 @@ import pymc as pm
 import pytest
 from scipy import integrate, stats
 from scipy.special import softmax
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_breast_cancer, load_iris, load_wine
 
 import pm_copula as pmc
 
@@ -361,3 +361,14 @@ def test_it_is_close_to_bayes_where_qda_is_not():
     (X, y, _), (X_new, y_new, best) = table(0), table(2)
     for model in (pmc.YADA(), pmc.CopulaClassifier()):
         assert pmc.score(model.fit(X, y).predict(X_new, draws=0), y_new)["log_loss"] < best + 0.04
+
+
+@pytest.mark.parametrize("kind", [pmc.YADA, pmc.CopulaClassifier])
+@pytest.mark.parametrize("load", [load_wine, load_breast_cancer])
+def test_a_small_table_gives_no_overconfident_model(kind, load):
+    table, losses = load(as_frame=True).frame, []
+    for seed in range(4):
+        train = table.groupby("target").sample(frac=25 / len(table), random_state=seed)
+        idata = kind().fit(train, "target").predict(table.drop(index=train.index), draws=0)
+        losses.append(pmc.score(idata)["log_loss"])
+    assert max(losses) < stats.entropy(table["target"].value_counts())

@@ -31,11 +31,10 @@ class Basis:
         return cls(np.zeros(0), np.array([(low + high) / 2]), np.roll(powers, -1, axis=1)[None])
 
     @classmethod
-    def spline(cls, knots: Array, values: Array | None = None, level_off: bool = False) -> "Basis":
+    def spline(cls, knots: Array, values: Array | None = None) -> "Basis":
         """Return natural cubic splines through ``values`` at the knots, straight beyond them.
 
-        With ``level_off`` they are constant there. By default there is one for each knot but the
-        first: 1 there and 0 at the others.
+        By default there is one for each knot but the first: 1 there and 0 at the others.
         """
         from scipy.interpolate import CubicSpline
 
@@ -43,7 +42,7 @@ class Basis:
         values = np.column_stack([values, np.ones(len(knots))])
         spline = CubicSpline(knots, values, bc_type="natural")
         ends = np.zeros((2, 4, values.shape[1]))
-        ends[:, 0], ends[:, 1] = values[[0, -1]], 0 if level_off else spline(knots[[0, -1]], 1)
+        ends[:, 0], ends[:, 1] = values[[0, -1]], spline(knots[[0, -1]], 1)
         pieces = np.concatenate([ends[:1], spline.c[::-1].transpose(1, 0, 2), ends[1:]])
         return cls(knots, np.append(knots[0], knots), pieces)
 

@@ -82,6 +82,13 @@ class Tally:
         """Return quantiles; the first is ``low`` and the last ``high``."""
         return np.interp(level, self._cdf(), self.nodes)
 
+    @property
+    def near_zero(self) -> float:
+        """Nearer to zero than this, a target stands for zero itself, if the targets end there."""
+        if self.low != 0 and self.high != 0:
+            return 0.0
+        return max(self.step, 1e-3 * (self.high - self.low))
+
     def smoothed(self) -> Curve:
         """Return a kernel estimate that narrows where targets crowd, and keeps their sign.
 

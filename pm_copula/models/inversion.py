@@ -137,6 +137,8 @@ def target_posterior(
     for part in parts:
         densities, pitch = target_densities(part, fixed)
         quantiles = densities.quantile(INTERVAL).T
+        inner_end = quantiles[1 if span[0] >= 0 else 2]
+        inner_end[abs(inner_end) < part.prior.near_zero] = 0
         summary[:, part.position] = [*densities.mean_and_sd(), densities.mode(), *quantiles]
         drawn[:, part.position] = densities.quantile(rng.random((len(part.position), draws))).T
         if fixed is None:

@@ -128,7 +128,7 @@ class CopulaRegressor(OnScores):
         columns = [TARGET_SCORES**exponent for exponent in range(1, degree + 1)]
         # Features are often linear in a skewed target itself, which no cubic in its score is.
         columns += [(knots - knots.mean()) / knots.std()] if degree == 3 else []
-        basis = Basis.spline(knots, np.column_stack(columns), level_off=True)
+        basis = Basis.spline(knots, np.column_stack(columns))
         design = Design(source.schema, basis, every_level=True)
         design = replace(design, warp=Warp.fit(*_summarised(design, source)))
         fit = LinearFit(design, tally, estimate(design, source, "auto"))

@@ -1,7 +1,7 @@
 """Every form of ``prior=`` on a target, tabulated."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from pm_copula.models import priors
 # A finite stand-in for log 0 between nodes, where -inf would interpolate to NaN.
 RULED_OUT = -1e30
 SCORES = np.linspace(-5, 5, 65)
+MAX_HALVINGS = 30
+STEP_ERROR = 3e-4
 NAMES = ("uniform", "empirical", "fitted")
 
 
@@ -28,19 +30,22 @@ class TargetPrior:
     """A log density that is linear between ``nodes`` and has no mass beyond them.
 
     Each array has one row, or one for each observation. ``coarse`` starts the search for modes.
-    ``final`` marks a prior that is already the posterior of these rows.
+    ``final`` marks a prior that is already the posterior of these rows. An interval that comes
+    within ``near_zero`` of zero ends there: no density has quantiles on its bound, as a pile of
+    zeros does.
     """
 
     nodes: Array
     log_density: Array
     coarse: Array
     final: bool = False
+    near_zero: float = 0.0
 
     def take(self, rows: slice | Index) -> "TargetPrior":
         """Return the prior of some rows."""
         arrays = self.nodes, self.log_density, self.coarse
         nodes, log_density, coarse = (a if len(a) == 1 else a[rows] for a in arrays)
-        return TargetPrior(nodes, log_density, coarse, self.final)
+        return replace(self, nodes=nodes, log_density=log_density, coarse=coarse)
 
     def __call__(self, t: Array) -> Array:
         """Evaluate the log density at ``(rows or 1, nodes)``."""
@@ -95,7 +100,8 @@ def target_prior(prior: Any, tally: Tally, table: Table, grid: Array | None) -> 
     log_density = density(nodes)
     if not np.isfinite(log_density).any(axis=1).all():
         raise ValueError("The prior has no mass on the grid. Move the grid, or leave it out.")
-    return TargetPrior(nodes, log_density.clip(min=RULED_OUT), coarse, final)
+    near_zero = tally.near_zero if prior is None and grid is None else 0.0
+    return TargetPrior(nodes, log_density.clip(min=RULED_OUT), coarse, final, near_zero)
 
 
 Described = tuple[Callable[[Array], Array], Array]
@@ -123,7 +129,21 @@ def _coarse_nodes(density: Callable[[Array], Array], landmarks: Array, tally: Ta
         ok = np.isfinite(density(between))
         inside, outside = np.where(ok, between, inside), np.where(ok, outside, between)
     nodes = np.sort(np.hstack([nodes, inside]).clip(inside[:, :1], inside[:, 1:]), axis=1)
-    return np.unique(nodes)[None] if len(nodes) == 1 else nodes
+    return _refined(density, np.unique(nodes))[None] if len(nodes) == 1 else nodes
+
+
+def _refined(density: Callable[[Array], Array], nodes: Array) -> Array:
+    """Halve the steps over which the trapezoid rule misjudges the prior, as beside a spike."""
+    for _ in range(MAX_HALVINGS):
+        middle = (nodes[1:] + nodes[:-1]) / 2
+        log_density = density(np.append(nodes, middle)[None])[0]
+        ends, centre = np.split(np.exp(log_density - log_density.max()), [len(nodes)])
+        area, finer = np.diff(nodes) * [(ends[1:] + ends[:-1]) / 2, centre]
+        rough = abs(area - finer) > STEP_ERROR * area.sum()
+        if not rough.any():
+            break
+        nodes = np.union1d(nodes, middle[rough])
+    return nodes
 
 
 def _of_curve(curve: Curve) -> Described:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
@@ -157,3 +157,8 @@ def test_bad_options_are_named(adapter, error, message):
 def test_blank_labels_are_refused():
     with pytest.raises(ValueError, match="blank labels"):
         Classifier().fit(pd.DataFrame({"x": range(6)}), ["a", "b", ""] * 2)
+
+
+def test_a_bare_model_points_to_the_adapters():
+    with pytest.raises(TypeError, match=r"pm_copula\.sklearn"):
+        is_classifier(pmc.YADA())

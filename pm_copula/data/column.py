@@ -83,6 +83,9 @@ class Column:
             return as_floats(self.name, values, self.form, self.zone)
         codes, found = pd.factorize(values)
         position = {level: float(code) for code, level in enumerate(self.levels)}
+        if level_array(self.levels).dtype.kind == "U":
+            # Results show levels such as intervals as text, which must be accepted back.
+            position = {str(level): code for level, code in position.items()} | position
         known = {spelling(level): level for level in self.levels if isinstance(level, str)}
         table = []
         for level in found:

@@ -26,6 +26,8 @@ def as_frame(table: Any) -> pd.DataFrame:
         table = table.to_frame()
     elif is_lazy(table):
         raise TypeError("This method needs a table in memory. Call .compute() on it first.")
+    elif type(table).__module__.startswith("pytensor"):
+        raise TypeError("The table must be values, not a tensor. For pm.Data, pass .get_value().")
     elif hasattr(table, "schema"):
         import narwhals
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pm_copula.closed_form.arrays import Array, Index, Mask
 from pm_copula.closed_form.row_covariance import RowCovariance
-from pm_copula.data.column import UNSEEN, Column
+from pm_copula.data.column import UNSEEN, Column, form_of
 from pm_copula.data.frames import as_frame, has_index
 from pm_copula.data.inference import (
     LARGEST,
@@ -88,6 +88,7 @@ class Schema:
                 else infer_classes(name, table.label)
             )
         elif table.label is not None:
+            _check_target(table.label)
             label = infer_column(table.label.name, table.label, "continuous")
             if label.form != "number":
                 raise TypeError(
@@ -164,6 +165,15 @@ class Schema:
         """Return the covariance of independent rows like the training rows."""
         variances = None if self.row_variance == 1 else np.full(rows, self.row_variance)
         return RowCovariance(variances, np.arange(rows))
+
+
+def _check_target(target: pd.Series) -> None:
+    start = target.dropna().head(100)
+    if form_of(start) == "level" and start.astype(str).str.fullmatch(r"\D+").all():
+        raise ValueError(
+            f"The target {target.name!r} must hold numbers, but it has values such as "
+            f"{start.iloc[0]!r}. For classes, use a classifier."
+        )
 
 
 def _encode(columns: Sequence[Column], frame: pd.DataFrame, what: str) -> Array:

@@ -5,7 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 import xarray as xr
@@ -435,7 +435,8 @@ class Model(ABC):
             As in ``predict``.
         prior : tensor, optional
             Class probabilities, ``(classes,)`` or ``(rows, classes)``, under which the labels are
-            summed out; or any fixed ``prior`` of ``predict``.
+            summed out; for two classes, the probability of the second; or any fixed ``prior`` of
+            ``predict``.
         label : optional
             Known classes, or a tensor of their positions in ``classes_``.
         target : tensor or array_like, optional
@@ -535,6 +536,12 @@ class Model(ABC):
             raise ValueError(f"{type(self).__name__} has no option {sorted(unknown)}.")
         vars(self).update(params)
         return self
+
+    def __sklearn_tags__(self) -> NoReturn:
+        raise TypeError(
+            f"For scikit-learn's tools, wrap {type(self).__name__}() in pm_copula.sklearn's "
+            "Classifier, Regressor or OutlierDetector."
+        )
 
     def _with_state(self, state: Fit) -> Self:
         model = type(self)(**self.get_params())

@@ -77,7 +77,10 @@ def _class_probabilities(query: Query, prior: Any, label: Any, model: pm.Model) 
         prior = pt.stack(prior, axis=-1)
     if isinstance(prior, Variable) and not _is_unregistered(prior, model):
         _check_class_order(prior, query.label.levels, model)
-        return pt.as_tensor(prior)
+        weights = pt.as_tensor(prior)
+        if len(classes) == 2 and _shape(weights)[-1:] != (2,):
+            return pt.stack([1 - weights, weights], axis=-1)
+        return weights / weights.sum(axis=-1, keepdims=True) if weights.ndim else weights
     return pt.as_tensor(np.exp(query.class_prior(prior).log_probability).mean(axis=0))
 
 
@@ -100,8 +103,12 @@ def _check_class_order(prior: Variable, classes: tuple, model: pm.Model) -> None
                 )
 
 
+def _shape(tensor: TensorVariable) -> tuple[int, ...]:
+    return tuple(np.ravel(tensor.shape.eval(mode="FAST_COMPILE")).tolist())
+
+
 def _for_each_row(parameter: TensorVariable, shape: tuple[int, ...], what: str) -> TensorVariable:
-    found = tuple(np.ravel(parameter.shape.eval(mode="FAST_COMPILE")).tolist())
+    found = _shape(parameter)
     if found not in (shape, shape[1:], (1, *shape[1:])):
         raise ValueError(f"The {what} must have the shape {shape} or {shape[1:]}, not {found}.")
     return pt.broadcast_to(pt.specify_shape(parameter, found), shape)

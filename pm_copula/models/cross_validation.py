@@ -47,6 +47,7 @@ def cross_validate(
     cv : int, "loo", column name, array_like or splitter, default 10
         A number of folds, leave-one-out, a fold for each row, or a scikit-learn splitter. A number
         cuts each class, or for a regressor the table, into consecutive parts without shuffling.
+        Independent rows that are sorted by their target are dealt to the folds in turn.
     prior, grid, draws, random_seed, progressbar
         As in ``predict``. A prior that depends on the training rows is formed in each fold.
 
@@ -146,6 +147,8 @@ def fold_numbers(cv: Any, given: Table, kept: Index, source: InMemory) -> Index:
         strata = pd.Series(source.rows.label if source.schema.classes else np.zeros(rows))
         groups = strata.groupby(strata)
         fold = (groups.cumcount() * count // groups.transform("size")).to_numpy()
+        if not source.schema.classes and _is_sorted_by_target(source):
+            fold = np.arange(rows) % count
     else:
         fold = pd.factorize(given.beside(cv, "cv").iloc[kept], sort=True)[0]
     if (fold < 0).any() or len(np.unique(fold)) < 2:
@@ -153,7 +156,20 @@ def fold_numbers(cv: Any, given: Table, kept: Index, source: InMemory) -> Index:
     return fold
 
 
+def _is_sorted_by_target(source: InMemory) -> bool:
+    """Tell whether consecutive folds would each test targets beyond the others' range."""
+    target = pd.Series(source.rows.label)
+    ordered = target.is_monotonic_increasing or target.is_monotonic_decreasing
+    # Correlated rows stay together, lest each be tested beside its neighbours.
+    return ordered and source.rows.covariance.independent
+
+
 def _from_splitter(splitter: Any, source: InMemory) -> Index:
+    if "Group" in type(splitter).__name__:
+        raise ValueError(
+            f"{type(splitter).__name__} cannot see the groups. Pass each row's group, or its fold, "
+            "as cv."
+        )
     rows = len(source.rows)
     fold = np.full(rows, -1)
     labels = source.rows.classes if source.schema.classes else source.rows.label

@@ -23,8 +23,8 @@ from pm_copula.models.linear_fit import LinearFit
 from pm_copula.models.options import check_choice
 from pm_copula.models.priors import check_weights
 
-MAX_DEGREE = 8
-MAX_KNOTS = 30
+DEGREE, MAX_DEGREE = 3, 8
+KNOTS, MAX_KNOTS = 5, 30
 
 
 class MBI(Model):
@@ -96,6 +96,8 @@ class MBI(Model):
 
         The arguments are those of ``fit``; ``y`` and ``covariates`` default to the same columns.
         The new rows may bring new classes and levels, and are independent of the earlier ones.
+        A spline keeps the first fit's knots, so give ``knots`` that cover all the targets. With
+        missing cells the result is approximate.
 
         Examples
         --------
@@ -231,8 +233,8 @@ class MBIRegressor(MBI):
         parameter_prior: str | ConjugatePrior = "auto",
         basis: str = "linear",
         *,
-        degree: int = 3,
-        knots: Any = 5,
+        degree: int = DEGREE,
+        knots: Any = KNOTS,
         kinds: Mapping | None = None,
     ) -> None:
         self.parameter_prior = parameter_prior
@@ -243,6 +245,12 @@ class MBIRegressor(MBI):
 
     def _basis(self, labels: Tally, earlier: Basis | None = None) -> Basis:
         check_choice("basis", self.basis, ("linear", "polynomial", "spline"))
+        for option, default, basis in (
+            ("degree", DEGREE, "polynomial"),
+            ("knots", KNOTS, "spline"),
+        ):
+            if self.basis != basis and not np.array_equal(getattr(self, option), default):
+                raise ValueError(f"{option}= needs basis={basis!r}, not {self.basis!r}.")
         if self.basis == "linear":
             return Basis.linear()
         # A user's prior is about particular regressors, so those must not be rescaled.

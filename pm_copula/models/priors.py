@@ -49,9 +49,12 @@ def resolved(prior: Any, features: Array | None, classes: int) -> Any:
                 for a in (features, observed.values)
             )
             seen |= set(ours) <= set(theirs)
-            if seen and ours != theirs and draws.ndim > 2 + bool(classes):
+            for_each_row = draws.ndim > 2 + bool(classes)
+            if for_each_row and ours != theirs and (seen or draws.shape[2] == len(theirs)):
                 raise ValueError(
-                    "Draws for each row need those rows, in the order that was observed."
+                    "Draws for each row need those rows, in the order that was observed. If "
+                    f"{names[0]!r} is about other rows, pass "
+                    f"idata.posterior[{names[0]!r}].assign_attrs({SAW_ROWS}=False)."
                 )
     return draws.assign_attrs({SAW_ROWS: seen})
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pytensor
 import pytest
 import xarray as xr
 from scipy import stats
@@ -505,3 +506,20 @@ def test_the_scale_of_obs_cov_changes_nothing(kind, table):
 def test_a_column_that_a_fold_lacks(kind, table):
     sparse = table.assign(c=np.append(1.0, np.full(N - 1, np.nan)))
     assert pmc.cross_validate(kind(), sparse, "y", cv=2).closed_form.sizes["obs"] == N
+
+
+def test_interval_classes_can_be_named_as_results_show_them(penguins):
+    birds = penguins.dropna()
+    model = pmc.MBIClassifier().fit(birds, pd.qcut(birds["body_mass_g"], 3))
+    drawn = pmc.to_frame(model.sample(3, label=model.classes_[1]))
+    assert drawn["label"].astype(str).tolist() == [model.classes_[1]] * 3
+
+
+def test_a_target_of_words_points_to_the_classifiers(penguins):
+    with pytest.raises(ValueError, match="use a classifier"):
+        pmc.MBIRegressor().fit(penguins, "species")
+
+
+def test_a_tensor_is_no_table():
+    with pytest.raises(TypeError, match="get_value"):
+        pmc.YADA().fit(pytensor.shared(np.eye(3)))

@@ -11,6 +11,7 @@ from scipy import integrate, stats
 from scipy.special import logsumexp, softmax
 
 import pm_copula as pmc
+from pm_copula._compat import arviz_object
 
 UNCOMPILED = {"mode": "FAST_COMPILE"}
 NUTS = {"chains": 2, "cores": 1, "progressbar": False, "random_seed": 0}
@@ -332,3 +333,34 @@ def test_a_non_linear_mean_with_a_shrinkage_prior_is_inverted():
     linear = pmc.score(pmc.MBIRegressor().fit(Y, target).predict(new, prior="uniform"), truth)
     assert pmc.score(idata, truth)["mae"] < 0.75 * linear["mae"]
     assert 0.85 <= pmc.score(idata, truth)["coverage"] <= 0.95
+
+
+@pytest.mark.usefixtures("interpreted")
+def test_tensor_priors_take_the_forms_of_fixed_ones(penguins, rows):
+    fitted = pmc.MBIClassifier().fit(penguins.dropna(), "sex")
+    with pm.Model() as model:
+        male = pm.Beta("male", 2, 2, default_transform=None)
+        fitted.observe("fixed", rows, prior=[0.7, 0.3])
+        fitted.observe("second", rows, prior=male)
+        fitted.observe("each", rows, prior=male * np.ones(5))
+        fitted.observe("weights", rows, prior={"female": 7, "male": 10 * male})
+    fixed = row_logp(model, "fixed")({"male": 0.3})
+    for name in ("second", "each", "weights"):
+        np.testing.assert_allclose(row_logp(model, name)({"male": 0.3}), fixed)
+
+
+def test_draws_for_some_rows_are_no_prior_for_others(penguins):
+    birds = penguins.dropna().select_dtypes("float")
+    fitted, draws = pmc.MBIRegressor().fit(birds, "body_mass_g"), np.random.default_rng(0)
+    idata = arviz_object(
+        {
+            "posterior": xr.Dataset(
+                {"target": (("chain", "draw", "obs"), draws.normal(4000, 300, (1, 50, 5)))}
+            ),
+            "observed_data": xr.Dataset({"birds": fitted.encode(birds[:5])}),
+        }
+    )
+    mean = fitted.predict(birds[:5], prior=idata).closed_form["mean"]
+    np.testing.assert_allclose(mean, idata.posterior["target"].mean(("chain", "draw")), atol=20)
+    with pytest.raises(ValueError, match="need those rows"):
+        fitted.predict(birds[5:10], prior=idata)

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
-from sklearn.model_selection import KFold, ShuffleSplit
+from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit
 
 import pm_copula as pmc
 from pm_copula.models import held_out
@@ -174,3 +174,17 @@ def test_brain_age(shared):
         pmc.MBIRegressor(), scans, "age", covariates=["site", "sex"], cv=folds, draws=0
     )
     assert pmc.score(idata)["mae"] <= 4.1
+
+
+def test_a_table_sorted_by_its_target_is_not_tested_beyond_its_range(penguins):
+    birds = penguins.dropna().sort_values("body_mass_g")
+    shuffled, ordered = (
+        pmc.score(pmc.cross_validate(pmc.CopulaRegressor(), table, "body_mass_g", cv=3, draws=0))
+        for table in (birds.sample(frac=1, random_state=0), birds)
+    )
+    assert ordered["mae"] < 1.1 * shuffled["mae"]
+
+
+def test_group_splitters_say_how_to_give_groups(birds):
+    with pytest.raises(ValueError, match="each row's group"):
+        pmc.cross_validate(pmc.MBIClassifier(), birds, "species", cv=GroupKFold(3))

@@ -389,3 +389,9 @@ def test_merging_unlike_models_is_refused():
         )
     with pytest.raises(ValueError, match="same options"):
         first.merge(pmc.MBIRegressor().fit(Y, target))
+
+
+@pytest.mark.parametrize("options", [{"degree": 5}, {"knots": 8}, {"basis": "spline", "degree": 2}])
+def test_options_of_another_basis_are_refused(penguins, options):
+    with pytest.raises(ValueError, match="needs basis="):
+        pmc.MBIRegressor(**options).fit(penguins.dropna(), "body_mass_g")

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
-from pm_copula.closed_form.arrays import Array
+from pm_copula.closed_form.arrays import Array, Mask
 from pm_copula.closed_form.curve import Curve
 from pm_copula.closed_form.histogram import Points
 from pm_copula.closed_form.smoothing import KERNEL_REACH, kernel_curve, local_bandwidth
 
 NODES = 385
 PASSES = 3
+PILE = 0.05
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,34 @@ class Tally:
         """Nearer to zero than this, a target stands for zero itself, if the targets end there."""
         if self.low != 0 and self.high != 0:
             return 0.0
-        return max(self.step, 1e-3 * (self.high - self.low))
+        return max(self.step, 2 * KERNEL_REACH * self._kernels()[1][0, self._pile].max(initial=0))
+
+    @property
+    def _pile(self) -> Mask:
+        """Mark the node at zero, if the targets end there and many are on it."""
+        at_end = (self.nodes == 0) & (self.low == 0 or self.high == 0)
+        return at_end & (self.weight > PILE * self.weight.sum())
+
+    def _kernels(self) -> tuple[Points, Array, Array]:
+        """Return the nodes, their bandwidths and the targets' standard deviation."""
+        points = Points(self.nodes[None], self.weight[None], np.zeros((1, NODES)))
+        count, _, scatter = points.moments()
+        scale = np.sqrt(scatter / count)
+        least = max(self.step / 2, 1e-4 * scale.item())
+        width = local_bandwidth(points, scale, count**0.8 / 2).clip(min=least)
+        # Reflected at zero, an ordinary kernel would move the whole pile away from it.
+        return points, np.where(self._pile, max(least / 20, 1e-4 * scale.item()), width), scale
+
+    def at_scores(self, scores: Array) -> tuple[Array, Array]:
+        """Return rising targets and their normal scores; a pile of zeros has just its mid-rank."""
+        targets = self.smoothed().quantile(ndtr(scores), ndtr(-scores))
+        share, side = self.weight[self._pile].sum() / self.weight.sum(), 1 if self.low == 0 else -1
+        clear = (abs(targets) > self.near_zero) & (side * scores > ndtri(share) + 0.2)
+        if share == 0 or not clear.any():
+            return targets, scores
+        order = np.argsort(np.append(targets[clear], 0))
+        scores = np.append(scores[clear], side * ndtri(share / 2))
+        return np.append(targets[clear], 0)[order], scores[order]
 
     def smoothed(self) -> Curve:
         """Return a kernel estimate that narrows where targets crowd, and keeps their sign.
@@ -95,12 +124,7 @@ class Tally:
         Its tails are Gaussian. Heavier ones would let an outlying row be explained by an absurd
         target, because the predictive widens away from the training targets.
         """
-        points = Points(self.nodes[None], self.weight[None], np.zeros((1, NODES)))
-        count, _, scatter = points.moments()
-        scale = np.sqrt(scatter / count)
-        width = local_bandwidth(points, scale, count**0.8 / 2).clip(
-            min=max(self.step / 2, 1e-4 * scale.item())
-        )
+        points, width, scale = self._kernels()
         bounds = np.array([[-np.inf, np.inf]])
         if (self.low >= 0 or self.high <= 0) and (abs(self.nodes) < KERNEL_REACH * width).any():
             bounds[0, int(self.high <= 0)] = 0

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from pm_copula.closed_form.arrays import Array, Index, Mask
+from pm_copula.closed_form.arrays import Array, Index, Mask, divide
 from pm_copula.data.text import spelling
 
 UNSEEN = -1.0
@@ -28,7 +28,8 @@ class Column:
     A column's ``form`` is "number", "date" or "duration", held as seconds, or "level", held as the
     position in ``levels``. ``kind`` is None where the model is to choose. ``step`` is the rounding
     of the values, or zero. ``profile`` is the levels' shares, or evenly spaced quantiles.
-    ``categories`` are a categorical dtype's, the unused ones included.
+    ``categories`` are a categorical dtype's, the unused ones included. ``end_powers`` bend the
+    first and last step of the quantiles, so that rare extremes stay rare.
     """
 
     name: Hashable
@@ -41,6 +42,7 @@ class Column:
     step: float = 0.0
     bounds: tuple[float, float] = (-np.inf, np.inf)
     zone: str | None = None
+    end_powers: tuple[float, float] = (1.0, 1.0)
 
     @property
     def unordered(self) -> bool:
@@ -59,10 +61,12 @@ class Column:
         """Return the training values at these levels of the cdf, keeping the share of each tie."""
         if self.form == "level":
             return np.searchsorted(np.cumsum(self.profile)[:-1], level).astype(float)
-        position = level * (len(self.profile) - 1)
-        nearest = np.rint(position).astype(int)
-        between = np.interp(position, np.arange(len(self.profile)), self.profile)
-        return np.where(self.ties[nearest] > 1, self.profile[nearest], between)
+        last = len(self.profile) - 1
+        inner = (level * last).clip(1, last - 1)
+        beyond, nearest = level * last - inner, np.rint(inner).astype(int)
+        position = inner + np.sign(beyond) * abs(beyond) ** np.take(self.end_powers, beyond > 0)
+        between = np.interp(position, np.arange(last + 1), self.profile)
+        return np.where((self.ties[nearest] > 1) & (beyond == 0), self.profile[nearest], between)
 
     @property
     def ties(self) -> Index:
@@ -109,7 +113,10 @@ class Column:
             # Reflecting what spills over zero, rather than clipping it, piles nothing up there.
             sign, nearest = (1, least) if least >= 0 else (-1, -most)
             wall = self.step / 2 if nearest > 0 else -self.step / 2
-            values = sign * (wall + abs(sign * values - wall))
+            height, near = sign * values - wall, (nearest - wall) / 2
+            # Where the data leave room above the wall, squeezing into it keeps the ranks too.
+            squeezed = np.maximum(height, divide(near**2, 2 * near - np.minimum(height, near)))
+            values = sign * (wall + (squeezed if nearest > 0 else abs(height)))
         if "int" in (dtype := self.dtype.lower().removesuffix("[pyarrow]")):
             limits = np.iinfo(dtype)
             low, high = max(low, limits.min), min(high, np.floor(np.nextafter(limits.max + 1.0, 0)))

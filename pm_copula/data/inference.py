@@ -7,18 +7,14 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from pm_copula.closed_form.arrays import Array
 from pm_copula.closed_form.smoothing import as_limits
 from pm_copula.data import text
 from pm_copula.data.codec import zone_name
 from pm_copula.data.column import Column, as_floats, form_of
 from pm_copula.data.limits import MAX_LEVELS, check_size
+from pm_copula.data.profile import profiles
 
 KINDS = ("continuous", "mixed", "discrete", "ordinal", "categorical")
-# Rounding and quantiles, which only shape synthetic rows, are read from this many values.
-PROFILE_ROWS = 1024
-PROFILE_QUANTILES = 101
-LARGEST = 1e150
 TIME_STEPS = (86400.0, 3600.0, 60.0, 1.0, 1e-3)
 
 
@@ -33,14 +29,13 @@ def infer_columns(
         if isinstance(dtype, np.dtype) and dtype.kind in "iuf" and name not in kinds
     ]
     numbers = frame if len(plain) == frame.shape[1] else frame[plain]
-    profiles = dict(zip(plain, _profiles(numbers.to_numpy(), plain), strict=True))
+    described = dict(zip(plain, profiles(numbers.to_numpy(), plain), strict=True))
     columns = []
     for name, dtype in frame.dtypes.items():
-        if name in profiles and name not in bounds and dtype != np.float32:
+        if name in described and name not in bounds and dtype != np.float32:
             if text.IDENTIFIER_NAME.fullmatch(str(name)):
                 text.check_row_number(name, frame[name])
-            profile, step = profiles[name]
-            columns.append(Column(name, "number", str(dtype), None, profile, step=step))
+            columns.append(Column(name, "number", str(dtype), None, **described[name]._asdict()))
         else:
             columns.append(infer_column(name, frame[name], kinds.get(name), bounds.get(name)))
     return tuple(columns)
@@ -65,7 +60,9 @@ def infer_column(name: Hashable, values: pd.Series, kind: str | None, bounds: An
     zone = None if zone is None else zone_name(zone)
     floats = as_floats(name, values, form, zone)
     single = values.dtype in (np.float32, "Float32")
-    [(profile, step)] = _profiles(floats.astype(np.float32 if single else float)[:, None], [name])
+    [(profile, step, powers)] = profiles(
+        floats.astype(np.float32 if single else float)[:, None], [name]
+    )
     if form != "number":
         whole = (size for size in TIME_STEPS if not np.any(np.nan_to_num(floats) % size))
         step = next(whole, 0.0)
@@ -83,7 +80,9 @@ def infer_column(name: Hashable, values: pd.Series, kind: str | None, bounds: An
         dtype = "int64" if infer_dtype(values) == "integer" else "float64"
     elif values.dtype == object and infer_dtype(values) == "date":
         dtype = "date"
-    return Column(name, form, dtype, kind, profile, step=step, bounds=limits, zone=zone)
+    return Column(
+        name, form, dtype, kind, profile, step=step, bounds=limits, zone=zone, end_powers=powers
+    )
 
 
 def infer_classes(name: Hashable, values: pd.Series) -> Column:
@@ -156,43 +155,3 @@ def _level_column(name: Hashable, values: pd.Series, kind: str | None) -> Column
     shares = counts.to_numpy() / counts.sum()
     categories = tuple(values.dtype.categories.tolist()) if dtype.endswith("category") else ()
     return Column(name, "level", dtype, kind, shares, tuple(counts.index.tolist()), categories)
-
-
-def _profiles(values: np.ndarray, names: list[Hashable]) -> list[tuple[Array, float]]:
-    """Return the quantiles and the rounding step of each column of numbers."""
-    if not names:
-        return []
-    low, high = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
-    for position in np.flatnonzero(~(np.maximum(-low.astype(float), high) <= LARGEST)):
-        if np.isnan(low[position]):
-            raise ValueError(f"Column {names[position]!r} has no value. Drop it.")
-        raise infinite_value(names[position])
-    chosen = np.random.default_rng(0).permutation(len(values))[:PROFILE_ROWS]
-    sample = np.sort(np.vstack([low, values[chosen], high]).T, axis=1)
-    count = (~np.isnan(sample)).sum(axis=1, keepdims=True)
-    inner = 1 + np.linspace(0, 1, PROFILE_QUANTILES) * (count - 3).clip(min=0)
-    # Sorted, the sample is low, the values, high. Beside a tie the quantiles do not interpolate.
-    left = np.minimum(inner.astype(int), (count - 3).clip(min=1))
-    before, below, above, after = (
-        np.take_along_axis(sample, np.minimum(left + shift, count - 1), axis=1).astype(float)
-        for shift in range(-1, 3)
-    )
-    tied = ((before == below) & (left > 1)) | ((above == after) & (left < count - 3))
-    share = np.where(tied, np.rint(inner - left), inner - left)
-    quantiles = np.where(share == 1, above, below + share * (above - below))
-    quantiles[:, 0], quantiles[:, -1] = low, high
-
-    steps, open_columns = np.zeros(len(names)), np.arange(len(names))
-    for decimals in range(7):
-        part = sample[open_columns]
-        rounded = part.astype(float).round(decimals).astype(part.dtype)
-        exact = ((rounded == part) | np.isnan(part)).all(axis=1)
-        steps[open_columns[exact]], open_columns = 10.0**-decimals, open_columns[~exact]
-    return list(zip(quantiles, steps.tolist(), strict=True))
-
-
-def infinite_value(name: Hashable) -> ValueError:
-    """Return the error for a column that holds inf."""
-    return ValueError(
-        f"Column {name!r} holds an infinite value, or one beyond {LARGEST:g}. Replace it with NaN."
-    )

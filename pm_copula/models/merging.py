@@ -70,7 +70,9 @@ def _joint_column(first: Column, second: Column, share: float) -> Column:
         even = np.linspace(0, 1, len(first.profile))
         profile = np.quantile(values, even, weights=weights, method="inverted_cdf")
         dtype = first.dtype if first.step <= second.step else second.dtype
-        return replace(first, profile=profile, step=min(first.step, second.step), dtype=dtype)
+        low, high = map(max, first.end_powers, second.end_powers)
+        step = min(first.step, second.step)
+        return replace(first, profile=profile, step=step, dtype=dtype, end_powers=(low, high))
 
     levels = first.levels
     if isinstance(levels[0], str) != isinstance(second.levels[0], str):

@@ -122,10 +122,12 @@ def _draw_labels(rng: np.random.Generator, fit: Fit, rows: Rows, prior: Any, n: 
         probability = np.exp(query.class_prior(prior).posterior(log_density))
         return draw_index(probability, levels).ravel().astype(float)
     levels = rng.random(n).reshape(len(rows), -1)
-    parts = query.target_rows(query.target_prior(prior), tempered=False)
-    return np.vstack(
+    tabulated = query.target_prior(prior)
+    parts = query.target_rows(tabulated, tempered=False)
+    drawn = np.vstack(
         [inversion.target_densities(p)[0].quantile(levels[p.position]) for p in parts]
-    ).ravel()
+    )
+    return np.where(abs(drawn) < tabulated.near_zero / 2, 0, drawn).ravel()
 
 
 def posterior_draws(

@@ -69,7 +69,6 @@ class ClassNoise:
             squared, c, log_det = distances(*choice)
             return tuning.best_class_tails(
                 lambda df: student_log_density(squared, c * (df - 2), log_det, size[:, None], df),
-                rows,
                 labels,
             )
 

@@ -14,6 +14,7 @@ from pm_copula.closed_form.gaussian import Gaussian
 from pm_copula.closed_form.layout import Cells, Counts, Declared, Layout
 from pm_copula.closed_form.marginals import SMOOTHINGS, Marginals
 from pm_copula.closed_form.partitions import Reduce
+from pm_copula.closed_form.selection import Selection
 from pm_copula.closed_form.typicality import Reference
 
 Smoothing = str | tuple[str, str]
@@ -80,10 +81,14 @@ class _Fold:
     rest: _Correlations
 
     @classmethod
-    def of(cls, held_out: _HeldOut, whole: Marginals, sums: Sequence[PairSums]) -> "_Fold":
+    def of(
+        cls, held_out: _HeldOut, whole: Marginals, sums: Sequence[PairSums], selection: Selection
+    ) -> "_Fold":
         scores = [whole.scores(cells, k) for k, cells in enumerate(held_out.by_class)]
-        parts = zip(sums, scores, held_out.by_class, strict=True)
-        rest = [total - PairSums.of(own, cells.missing) for total, own, cells in parts]
+        rest = [
+            sums[k] - selection.pair_sums(k, scores[k], cells.missing)
+            for k, cells in enumerate(held_out.by_class)
+        ]
         return cls(held_out, whole, scores, _Correlations.of(rest, held_out.others.rows))
 
     @cached_property
@@ -140,18 +145,30 @@ def fit_discriminant(
     rough, edges = Layout.of(sample, labels, declared)
     counts = reduce(partial(rough.count, edges, classes))
     layout, width, held_out = rough.settled(counts), sample.shape[1], []
-    for fold in tuning.folds_of(ranks, int(layout.rows), classes, width):
+
+    @cache
+    def as_observed(smoothing: Smoothing) -> tuple[Marginals, tuple[PairSums, ...]]:
+        marginals = Marginals.fit(layout, counts, smoothing)
+        return marginals, reduce(partial(_pair_sums, marginals, Selection.none()))
+
+    observed, pairs = as_observed(smoothing)
+    selection = Selection.of(observed, counts, pairs, partial(_of_class, layout, sample, labels))
+    for fold in tuning.folds_of(ranks, labels, counts.rows, width):
         values, own = sample[fold], labels[fold]
-        parts = layout.cells(values), _by_class(layout, classes, values, own)
-        held_out.append(_HeldOut(own, *parts, counts - rough.count(edges, classes, values, own)))
+        parts = layout.cells(values), [_of_class(layout, values, own, k) for k in range(classes)]
+        others = counts - rough.count(edges, classes, values, own)
+        held_out.append(_HeldOut(own, *parts, selection.weighted(others)))
     held_out_labels = np.concatenate([part.labels for part in held_out])
     size = np.concatenate([(~part.cells.missing).sum(axis=1) for part in held_out])[:, None]
 
     @cache
     def fitted(smoothing: Smoothing) -> tuple[Marginals, Sequence[PairSums], list[_Fold]]:
-        marginals = Marginals.fit(layout, counts, smoothing)
-        sums = reduce(partial(_pair_sums, marginals))
-        return marginals, sums, [_Fold.of(part, marginals, sums) for part in held_out]
+        if selection.normals:
+            marginals = Marginals.fit(layout, selection.weighted(counts), smoothing)
+            sums = reduce(partial(_pair_sums, marginals, selection))
+        else:
+            marginals, sums = as_observed(smoothing)
+        return marginals, sums, [_Fold.of(part, marginals, sums, selection) for part in held_out]
 
     def copulas(smoothing: Smoothing, pooling: float, ridge: float, df: float = np.inf) -> Copulas:
         marginals, sums, _ = fitted(smoothing)
@@ -171,14 +188,13 @@ def fit_discriminant(
         )
         return tuning.best_class_tails(
             lambda df: jacobian + log_density_of_scores(terms[0], terms[1], size, df),
-            counts.rows,
             held_out_labels,
         )
 
     grids = tuning.POOLING if classes > 1 else (0.3,), tuning.RIDGES
     choice = tuning.climb(density_loss, ([smoothing], *grids), (smoothing, 0.3, 0.04))
     density, classifier, power = copulas(*choice), None, 1.0
-    present = np.array([part.count.diagonal().mean() for part in fitted(smoothing)[1]])
+    present = np.array([part.count.diagonal().mean() for part in pairs])
     if classify:
         smoothings, starts = _candidates(smoothing, layout, classes)
         choice = tuning.climb(lambda *c: calibrated(*c)[0], (smoothings, *grids), *starts)
@@ -201,10 +217,15 @@ def _candidates(smoothing: Smoothing, layout: Layout, classes: int) -> tuple[Seq
     return [smoothing], [(smoothing, 0.1, 0.3)]
 
 
-def _by_class(layout: Layout, classes: int, values: Array, labels: Index) -> list[Cells]:
-    return [layout.cells(values[labels == k]) for k in range(classes)]
+def _of_class(layout: Layout, values: Array, labels: Index, k: int) -> Cells:
+    return layout.cells(values[labels == k])
 
 
-def _pair_sums(marginals: Marginals, values: Array, labels: Index) -> tuple[PairSums, ...]:
-    by_class = enumerate(_by_class(marginals.layout, len(marginals.masses), values, labels))
-    return tuple(PairSums.of(marginals.scores(cells, k), cells.missing) for k, cells in by_class)
+def _pair_sums(
+    marginals: Marginals, selection: Selection, values: Array, labels: Index
+) -> tuple[PairSums, ...]:
+    def of_class(k: int) -> PairSums:
+        cells = _of_class(marginals.layout, values, labels, k)
+        return selection.pair_sums(k, marginals.scores(cells, k), cells.missing)
+
+    return tuple(map(of_class, range(len(marginals.masses))))

@@ -11,7 +11,12 @@ from pm_copula.closed_form.curve import Curve
 from pm_copula.closed_form.histogram import Histogram, Points
 from pm_copula.closed_form.layout import Cells, Counts, Layout
 from pm_copula.closed_form.marginal import Marginal
-from pm_copula.closed_form.smoothing import empirical_curve, kernel_curve, local_bandwidth
+from pm_copula.closed_form.smoothing import (
+    KERNEL_REACH,
+    empirical_curve,
+    kernel_curve,
+    local_bandwidth,
+)
 from pm_copula.closed_form.tails import normal_logpdf
 
 # From a close fit to a normal with one variance for all classes, as in LDA.
@@ -192,6 +197,8 @@ class Marginals:
 def _curves(layout: Layout, histogram: Histogram, smoothing: str | tuple[str, str]) -> Curve:
     smooth = ~layout.discrete
     points = _points(histogram, smooth)
+    # Weights can leave a class less than one row's worth.
+    points = replace(points, weight=points.weight / points.moments()[0].clip(max=1))
     count, mean, scatter = points.moments()
     classes = len(histogram.count)
 
@@ -211,9 +218,12 @@ def _curves(layout: Layout, histogram: Histogram, smoothing: str | tuple[str, st
     if isinstance(smoothing, tuple):
         return empirical_curve(points, scale, bounds, smoothing)
     if smoothing == "local":
-        walls = _walls(layout.atoms[smooth], points, classes)
-        walls = np.where(np.isfinite(bounds), bounds, each_class(walls))
-        return kernel_curve(points, local_bandwidth(points, scale), scale, walls, bounds)
+        width = local_bandwidth(points, scale)
+        walls = each_class(_walls(layout.atoms[smooth], points, classes))
+        walls = np.where(np.isfinite(walls), walls, _walls_at_edges(points, width))
+        return kernel_curve(
+            points, width, scale, np.where(np.isfinite(bounds), bounds, walls), bounds
+        )
     if smoothing in ("normal", "pooled"):
         scale = np.sqrt(within) if smoothing == "pooled" else scale
         return kernel_curve(
@@ -221,7 +231,7 @@ def _curves(layout: Layout, histogram: Histogram, smoothing: str | tuple[str, st
         )
     # Drawing the points in as the kernels widen keeps the variance.
     share = count**-0.2 if smoothing == "scott" else count**-0.07
-    keep = np.sqrt(1 - share**2)
+    keep = np.sqrt((1 - share**2).clip(min=0))
     points = Points(
         mean + keep * (points.location - mean), points.weight, keep**2 * points.variance
     )
@@ -240,6 +250,15 @@ def _points(histogram: Histogram, columns: np.ndarray) -> Points:
     )
     count[..., 0] += count.sum(axis=2) == 0
     return Histogram(histogram.edges[columns], count, total, square).points()
+
+
+def _walls_at_edges(points: Points, width: Array) -> Array:
+    """Keep the wide kernels of a long tail from spilling far past the crowded, other end."""
+    outward, x = np.array([-1, 1]), points.location
+    walls = x[:, [0, -1]] + outward * KERNEL_REACH * width[:, [0, -1]]
+    past = ndtr(outward * (x[..., None] - walls[:, None]) / width[..., None])
+    spilt = np.einsum("rp,rps->rs", points.weight, past)
+    return np.where(spilt > 0.25, walls, outward * np.inf)
 
 
 def _walls(atoms: Array, points: Points, classes: int) -> Array:

@@ -43,10 +43,14 @@ def row_key(values: np.ndarray) -> Array:
     return np.concatenate([scaled(rows) @ weight for rows in pieces]).round(9)
 
 
-def deal(key: Array, labels: Index, rows: int, least: int = 10) -> tuple[Index, Index]:
-    """Pick about ``rows`` rows, evenly within each class; return them and their ranks there."""
-    chosen, ranks = [], []
-    for label in np.unique(labels):
+def deal(key: Array, labels: Index, rows: int) -> tuple[Index, Index]:
+    """Pick about ``rows`` rows, evenly within each class; return them and their ranks there.
+
+    Rare classes get more than their share, because their rows tell most about the log loss.
+    """
+    chosen, ranks, classes = [], [], np.unique(labels)
+    least = max(10, rows // (10 * len(classes)))
+    for label in classes:
         members = np.flatnonzero(labels == label)
         members = members[np.argsort(key[members], kind="stable")]
         count = min(len(members), max(least, round(rows * len(members) / len(labels))))

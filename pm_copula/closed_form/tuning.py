@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pm_copula.closed_form.arrays import Array, Index, divide
+from pm_copula.closed_form.arrays import Array, Index, divide, log
 
 POOLING = (0.0, 0.1, 0.3, 0.6, 0.85, 1.0)
 RIDGES = (1e-4, 1e-3, 0.003, 0.01, 0.04, 0.12, 0.3, 0.6, 0.8, 0.9, 1.0)
@@ -28,13 +28,14 @@ def can_search(rows: float, classes: int, features: int) -> bool:
     return max(rows, classes * features) * features <= 2_000_000
 
 
-def folds_of(ranks: Index, rows: int, classes: int, features: int) -> list[Index]:
-    """Split held-out rows so that each fold is at most a tenth of all ``rows``.
+def folds_of(ranks: Index, labels: Index, rows: Array, features: int) -> list[Index]:
+    """Split held-out rows so that each fold is at most a tenth of each class's ``rows``.
 
     Each fold costs a factorisation per class and candidate, so very wide tables get fewer.
     """
-    most = int(np.clip(2e9 / (classes * features**3), 3, FOLDS))
-    count = min(most, int(np.ceil(FOLDS * len(ranks) / rows)))
+    most = int(np.clip(2e9 / (len(rows) * features**3), 3, FOLDS))
+    share = divide(np.bincount(labels, minlength=len(rows)), rows).max()
+    count = min(most, int(np.ceil(FOLDS * share)))
     folds = [np.flatnonzero(ranks % count == fold) for fold in range(count)]
     return [fold for fold in folds if len(fold)]
 
@@ -100,9 +101,9 @@ def best_tails(
 
 
 def best_class_tails(
-    log_likelihood: Callable[[float], Array], rows: Array, labels: Index
+    log_likelihood: Callable[[float], Array], labels: Index
 ) -> tuple[float, float, float]:
-    """Apply ``best_tails`` to ``(row, class)`` likelihoods, under the training frequencies.
+    """Apply ``best_tails`` to ``(row, class)`` likelihoods, under these rows' frequencies.
 
     Half a row in all is counted for the rows' nearest rivals. Without it, a few rows that happen to
     hold no error favour the surest choice, which then fails badly on new rows.
@@ -110,10 +111,10 @@ def best_class_tails(
     by_df, doubt = {}, 0.5 / len(labels)
     for df in STUDENT_DF:
         table = log_likelihood(df)
-        true = labels[:, None] == np.arange(len(rows))
-        rival = np.where(true & (len(rows) > 1), -np.inf, table).max(axis=1)
+        true = labels[:, None] == np.arange(table.shape[1])
+        rival = np.where(true & (table.shape[1] > 1), -np.inf, table).max(axis=1)
         by_df[df] = table, (1 - doubt) * table[true] + doubt * rival
-    return best_tails(by_df, np.log(rows / rows.sum()), LIGHTER_TAILS)
+    return best_tails(by_df, log(true.mean(axis=0)), LIGHTER_TAILS)
 
 
 def calibrate(log_likelihood: Array, log_prior: Array, at_truth: Array) -> tuple[float, float]:

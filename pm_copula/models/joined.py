@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
 
 from pm_copula.closed_form import tuning
 from pm_copula.closed_form.arrays import Array, log
@@ -121,11 +120,13 @@ class CopulaRegressor(OnScores):
     def _fit(self, source: Source) -> LinearFit:
         power, tally = power_of(self.temperature), count_labels(source)
         assert isinstance(tally, Tally)
-        knots = tally.smoothed().quantile(ndtr(TARGET_SCORES), ndtr(-TARGET_SCORES))
+        knots, scores = tally.at_scores(TARGET_SCORES)
         # A cubic needs rows to spare, and as many different targets as it has coefficients.
         distinct = len(np.unique(source.at_hand.rows.label))
-        degree = int(np.clip(min(tally.weight.sum().round() // 10, distinct - 1), 1, 3))
-        columns = [TARGET_SCORES**exponent for exponent in range(1, degree + 1)]
+        degree = int(
+            np.clip(min(tally.weight.sum().round() // 10, distinct - 1, len(knots) - 2), 1, 3)
+        )
+        columns = [scores**exponent for exponent in range(1, degree + 1)]
         # Features are often linear in a skewed target itself, which no cubic in its score is.
         columns += [(knots - knots.mean()) / knots.std()] if degree == 3 else []
         basis = Basis.spline(knots, np.column_stack(columns))
@@ -173,8 +174,10 @@ def _independent(rows: Rows) -> Rows:
 
 def _folds(source: Source, size: int, fit: LinearFit) -> list[Rows]:
     chosen, ranks = source.at_hand.sample(size)
-    shape = len(fit.schema.classes) or 1, len(fit.estimate.kept)
-    folds = tuning.folds_of(ranks, fit.estimate.moments.count, *shape)
+    labels, rows = np.zeros(len(chosen), int), np.array([fit.estimate.moments.count])
+    if fit.schema.classes:
+        labels, rows = source.at_hand.rows.classes[chosen], np.asarray(fit.labels)
+    folds = tuning.folds_of(ranks, labels, rows, len(fit.estimate.kept))
     return [_independent(source.at_hand.rows.take(chosen[fold])) for fold in folds]
 
 

@@ -329,7 +329,9 @@ class YADA(Classifier):
     ) -> xr.DataArray:
         """Estimate how far apart each pair of classes is: 0 if alike, and 1 if they never overlap.
 
-        This is the Jensen-Shannon divergence in bits, from ``draws`` rows of each class.
+        This is the Jensen-Shannon divergence in bits, from ``draws`` rows of each class. It is that
+        of the fitted classes, so it includes their sampling error: with 100 rows each of 20
+        features, identical classes score about 0.4. Shuffle the labels to see this floor.
 
         Examples
         --------

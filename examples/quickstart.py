@@ -46,7 +46,7 @@ def classify(train, test, ax):
     ax.set(
         title="1. Species, given a 195 mm flipper",
         xlabel="posterior probability",
-        xlim=(0, 1.35),
+        xlim=(0, 1.5),
         xticks=[0, 0.5, 1],
     )
     ax.invert_yaxis()

@@ -167,9 +167,10 @@ class Marginals:
         if self.curve is None:
             return log_density, score
         share, (before, after) = self.masses[k, :, -1], self._atom_mass_around
-        # Small pieces keep the spline's many temporaries in the processor's cache.
-        for start in range(0, len(score), 16_384):
-            piece = slice(start, start + 16_384)
+        # Small pieces keep the spline's many temporaries in the processor's cache, and under
+        # 128 KiB, from where Dask's workers map each one anew.
+        for start in range(0, len(score), 16_000):
+            piece = slice(start, start + 16_000)
             j, slot = cells.column[piece], cells.atoms_below[piece]
             density, below, above = self.curve.evaluate(
                 cells.value[piece], self._curve_row[k].take(j)

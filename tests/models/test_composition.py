@@ -118,7 +118,8 @@ def test_prior_predictive_rows_follow_their_labels(penguins, rows, kind):
             kind().fit(penguins.dropna(), "body_mass_g").observe(
                 "birds", rows, target=pm.Normal("mass", [3300] * 3 + [5600] * 2, 10)
             )
-        idata = pm.sample_prior_predictive(30, random_seed=0, compile_kwargs=UNCOMPILED)
+        # A copy, because PyMC 5 adds its own options to this dict.
+        idata = pm.sample_prior_predictive(30, random_seed=0, compile_kwargs=dict(UNCOMPILED))
     flipper = (
         idata.prior_predictive["birds"]
         .sel(birds_feature="flipper_length_mm")

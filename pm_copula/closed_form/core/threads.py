@@ -1,9 +1,8 @@
 """Spread blocks of NumPy work over the cores that BLAS would otherwise use alone."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, TypeVar
 
@@ -11,6 +10,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 # Blocks are bound by memory, which more threads than this only fight over.
 MAX_THREADS = 8
+# Each thread gets so many items at a time, which evens out their sizes.
+ITEMS_PER_THREAD = 2
 
 
 @cache
@@ -21,7 +22,7 @@ def _blas() -> Any:
 
 
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Map in order, with as many threads as BLAS may use and only that many results in hand.
+    """Map in order, with as many threads as BLAS may use and only a few results in hand.
 
     Off the main thread, as on a Dask worker, someone else is already sharing out the cores.
     """
@@ -33,11 +34,14 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Ite
     if threads == 1:
         yield from map(function, items)
         return
-    with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future] = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    batch = ITEMS_PER_THREAD * threads
+    for start in range(0, len(items), batch):
+        # Some builds of BLAS have one limit for the process, and others one for each thread.
+        with _one_blas_thread(), ThreadPoolExecutor(threads, initializer=_one_blas_thread) as pool:
+            results = list(pool.map(function, items[start : start + batch]))
+        # The limit is lifted first, because an interrupted caller never comes back.
+        yield from results
+
+
+def _one_blas_thread() -> Any:
+    return _blas().limit(limits=1)

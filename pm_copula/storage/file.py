@@ -2,8 +2,11 @@
 
 import json
 import os
+import time
 import uuid
 import zlib
+from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +23,8 @@ POOLS = {"f": ("floats", np.float64), "i": ("integers", np.int64), "b": ("flags"
 DAMAGE = (OSError, ValueError, KeyError, TypeError, RuntimeError)
 OWNER_ONLY = 0o600
 AS_UMASK_ALLOWS = 0o666
+DRAFT = ".pm_copula"
+ABANDONED_AFTER = 3600  # seconds without a write
 
 
 def write(path: str | os.PathLike, content: Any, types: Types) -> None:
@@ -28,18 +33,33 @@ def write(path: str | os.PathLike, content: Any, types: Types) -> None:
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"The folder {str(target.parent)!r} does not exist.")
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    stem = f"{DRAFT}-{sha256(os.fsencode(target.name)).hexdigest()[:16]}"
+    earlier = list(target.parent.glob(f"{DRAFT}-*.tmp"))
+    draft = target.with_name(f"{stem}-{uuid.uuid4().hex}.tmp")
+    # The file that is replaced may be private, so nobody else may open its draft.
+    draft.touch(OWNER_ONLY if target.exists() else AS_UMASK_ALLOWS, exist_ok=False)
     try:
-        # The file that is replaced may be private, so nobody else may open its draft.
-        draft.touch(OWNER_ONLY if target.exists() else AS_UMASK_ALLOWS, exist_ok=False)
         dataset.to_netcdf(draft, engine="h5netcdf")
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
         if target.exists():
             draft.chmod(target.stat().st_mode)
         draft.replace(target)
+    except FileNotFoundError:
+        # A simultaneous save to the same path has removed the draft, and counts as the later one.
+        if draft.exists() or not target.exists():
+            raise
     finally:
         draft.unlink(missing_ok=True)
+    _remove_abandoned(earlier, stem)
+
+
+def _remove_abandoned(drafts: list[Path], stem: str) -> None:
+    """Remove what killed saves left: drafts of the file just written, and old ones of any."""
+    for draft in drafts:
+        with suppress(OSError):  # it may be gone already, or another user's
+            if draft.name.startswith(stem) or time.time() - draft.stat().st_mtime > ABANDONED_AFTER:
+                draft.unlink()
 
 
 def read(path: str | os.PathLike, types: Types) -> Any:

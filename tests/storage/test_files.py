@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -73,6 +74,38 @@ def test_a_failed_write_leaves_the_earlier_file(model, path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         model.save(path)
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+
+
+def test_later_saves_remove_the_drafts_of_killed_ones(model, path):
+    script = f"""
+import os, pm_copula as pmc
+os.fsync = lambda file: os._exit(9)
+pmc.load({str(path)!r}).save({str(path)!r})
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 9
+    [draft] = set(path.parent.iterdir()) - {path}
+    other = path.with_name("other.nc")
+    model.save(other)
+    assert draft.exists()  # it might still be in use
+    model.save(path)
+    assert set(path.parent.iterdir()) == {path, other}
+    draft.touch()
+    os.utime(draft, (0, 0))
+    model.save(other)
+    assert not draft.exists()
+
+
+def test_a_save_that_another_overtakes_leaves_a_whole_file(model, path, monkeypatch):
+    write = xr.Dataset.to_netcdf
+
+    def overtaken(dataset, draft, **options):
+        write(dataset, draft, **options)
+        monkeypatch.undo()
+        model.save(path)
+
+    monkeypatch.setattr(xr.Dataset, "to_netcdf", overtaken)
+    model.save(path)
+    assert list(path.parent.iterdir()) == [path] and repr(pmc.load(path)) == repr(model)
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o640, 0o400])

@@ -11,7 +11,9 @@ from pandas.api.types import pandas_dtype
 
 def is_lazy(table: Any) -> bool:
     """Tell whether a table lives on Dask."""
-    if isinstance(table, xr.DataArray | xr.Dataset):
+    if isinstance(table, xr.Dataset):
+        return any(variable.chunks for variable in table.variables.values())
+    if isinstance(table, xr.DataArray):
         return bool(table.chunks)
     return hasattr(type(table), "__dask_graph__")
 

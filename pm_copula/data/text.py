@@ -25,6 +25,7 @@ INVISIBLE = dict.fromkeys([0x200B, 0xFEFF])
 LEAST_IDENTIFIERS = 10
 # Categories repeat. Text with more different values than this share of its rows is something else.
 MAX_DISTINCT_SHARE = 0.6
+STRAYS_SHOWN = 3
 
 
 def normal_form(level: Any) -> Any:
@@ -112,7 +113,7 @@ def check_categories(name: Hashable, counts: pd.Series) -> None:
         most_rows = some[plain].sum() >= some.sum() / 2
         most_levels = len(plain) > max(2, len(some) / 2)
         if most_rows or most_levels:
-            strays = some.index[[not match for match in matches]][:3].tolist()
+            strays = stray_levels(counts.index, pattern)
             beside = f", beside {strays}" if strays else ""
             raise ValueError(
                 f"Column {name!r} holds {what} as text, such as {plain[0]!r}{beside}. "
@@ -131,6 +132,16 @@ def check_categories(name: Hashable, counts: pd.Series) -> None:
             f"Column {name!r} has {distinct} different values in {rows} rows, such as "
             f"{counts.index[0]!r}, so it looks like an identifier or free text. Drop it, {declare}."
         )
+
+
+def stray_levels(levels: pd.Index, pattern: re.Pattern = NUMBER) -> list[Any]:
+    """Return the first few levels that keep a column from being numbers, or dates."""
+    words = pd.Series([str(level) for level in levels], dtype=object)
+    fits = pd.to_numeric(words, errors="coerce").notna()
+    # Among plain numbers, "1,5" and "<0.1" are strays too.
+    if pattern is not NUMBER or fits.mean() <= 0.5:
+        fits = words.map(pattern.fullmatch).notna()
+    return levels[~fits.to_numpy()][:STRAYS_SHOWN].tolist()
 
 
 def is_identifier_name(name: Hashable) -> bool:

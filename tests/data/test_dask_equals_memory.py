@@ -209,3 +209,91 @@ def test_lazy_synthetic_rows_keep_their_types():
     assert set(map(type, drawn["day"])) == {dt.date}
     # Some cells of "maybe" are blank, by a rule.
     assert set(map(type, drawn["maybe"].dropna())) == {bool}
+
+
+def numbered(rows=600):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(rows, 5)), columns=list("abcde"))
+    return table.assign(y=(table["a"] > table["b"]) * 1, key=np.arange(rows) * 7 % 50)
+
+
+def restless(lazy, **options):
+    """Give each partition another order at each read, as a shuffle may."""
+    rng = np.random.default_rng(0)
+    return lazy.map_partitions(lambda part: part.sample(random_state=rng, **options))
+
+
+@pytest.mark.parametrize("index", INDEXES)
+@pytest.mark.parametrize("first_read", ["sorted", "shuffled"])
+def test_answers_keep_their_labels_when_the_order_changes(index, first_read):
+    table = numbered(90).set_axis(INDEXES[index](90))
+    model, reads = pmc.MBIClassifier().fit(table, "y"), []
+
+    def read(part):
+        reads.append(None)
+        is_sorted = first_read == "sorted" and len(reads) <= 3
+        return part.sort_index() if is_sorted else part.sample(frac=1, random_state=len(reads))
+
+    lazy = parted(table, [40, 40]).map_partitions(read, meta=table.head(0))
+    found = model.log_density(lazy.drop(columns="y"), label=lazy["y"]).compute()
+    expected = model.log_density(table, label=table["y"])
+    pairs = [each.to_series().reset_index(name="v") for each in (found, expected)]
+    pd.testing.assert_frame_equal(*(p.sort_values("v", ignore_index=True) for p in pairs))
+
+
+def test_answers_after_dasks_own_shuffles():
+    table = numbered()
+    model, lazy = pmc.MBIClassifier().fit(table, "y"), dd.from_pandas(table, npartitions=6)
+    expected = model.log_density(table, label=table["y"])
+    with dask.config.set(scheduler="threads", num_workers=4):
+        for moved in (lazy.shuffle("key"), lazy.sort_values("key")):
+            found = model.log_density(moved, label=table["y"]).compute()
+            xr.testing.assert_allclose(found.sortby("obs"), expected)
+
+
+def test_other_rows_at_the_next_read_are_an_error():
+    table = numbered(90)
+    model = pmc.MBIClassifier().fit(table, "y")
+    with pytest.raises(ValueError, match="other rows"):
+        model.predict_proba(restless(parted(table, [40]), frac=0.5)).compute()
+
+
+def test_a_label_stays_with_its_row_when_no_index_tells():
+    table = numbered()
+    lazy = restless(parted(table, [200]), frac=1, ignore_index=True)
+    found = pmc.MBIClassifier().fit(lazy[["a", "b"]], lazy["y"], covariates=lazy[["c"]])
+    expected = pmc.MBIClassifier().fit(table[["a", "b", "c", "y"]], "y", covariates="c")
+    xr.testing.assert_allclose(found.predict_proba(table), expected.predict_proba(table))
+
+
+@pytest.mark.parametrize("write_index", [True, False])
+def test_parquet_columns_beside_their_table(tmp_path, write_index):
+    table = numbered().drop(columns="key")
+    for name in ("first", "second"):
+        dd.from_pandas(table, npartitions=6).to_parquet(tmp_path / name, write_index=write_index)
+    lazy, again = (dd.read_parquet(tmp_path / name) for name in ("first", "second"))
+    model, X = pmc.MBIClassifier().fit(table, "y"), lazy.drop(columns="y")
+    expected = model.log_density(table, label=table["y"])
+    for y in (lazy["y"], again["y"], lazy["y"].values, da.from_array(table["y"].values, 70)):
+        fitted = pmc.MBIClassifier().fit(X, y)
+        np.testing.assert_allclose(fitted.log_density(X, label=y), expected)
+    arrays = pmc.MBIClassifier().fit(X.values, lazy["y"].values)
+    np.testing.assert_allclose(arrays.log_density(X.values, label=lazy["y"].values), expected)
+
+
+def test_a_dataset_whose_variables_are_chunked_unequally():
+    table = numbered(120)[["a", "b", "y"]]
+    data = xr.Dataset.from_dataframe(table)
+    data = data.assign(a=data["a"].chunk(40), y=data["y"].chunk(50))
+    found = pmc.MBIClassifier().fit(data, "y").predict_proba(data)
+    np.testing.assert_allclose(found, pmc.MBIClassifier().fit(table, "y").predict_proba(table))
+
+
+@pytest.mark.parametrize("stray", ["see note", "1,5", "<0.1"])
+@pytest.mark.parametrize("as_text", [True, False])
+def test_the_error_names_a_stray_cell_far_down(stray, as_text):
+    table = numbered(6000)[["a", "y"]]
+    table["a"] = table["a"].map(str if as_text else float).astype(object)
+    table.loc[5900, "a"] = stray
+    for X in (table, parted(table, [2500])):
+        with pytest.raises(ValueError, match=f"'a' .*numbers.*'{stray}'"):
+            pmc.MBIClassifier().fit(X, "y")

@@ -13,7 +13,14 @@ import pandas as pd
 import xarray as xr
 
 from pm_copula.data.frames import as_frame, as_series, has_index, is_lazy, line_up
-from pm_copula.data.on_dask.partitions import check_independent, opaque, partitions, row_chunks
+from pm_copula.data.on_dask.partitions import (
+    check_independent,
+    is_dask_frame,
+    opaque,
+    partitions,
+    row_chunks,
+)
+from pm_copula.data.on_dask.reordering import in_order
 from pm_copula.data.results import obs_coordinate
 from pm_copula.data.table import is_name
 
@@ -31,7 +38,13 @@ def lazy_answer(
     check_independent(obs_cov)
     on_dask = {name: value for name, value in options.items() if is_lazy(value)}
     parts = [list(part) for part in partitions(X, covariates, *on_dask.values())]
-    index, sizes = _index_and_sizes(X, [part[0] for part in parts])
+    indexes = _indexes(X, [part[0] for part in parts])
+    sizes = [len(index) for index in indexes]
+    if not any(sizes):
+        raise ValueError("The table has no rows.")
+    index = _whole_index(X, indexes)
+    if is_dask_frame(X):
+        parts = [in_order(part, own) for part, own in zip(parts, indexes, strict=True)]
     names = list(on_dask)
     for name, value in options.items():
         if name in PER_ROW and not (value is None or is_name(value) or is_lazy(value)):
@@ -42,8 +55,6 @@ def lazy_answer(
                 part.append(column[start:stop])
 
     parts = [part for part, size in zip(parts, sizes, strict=True) if size]
-    if not parts:
-        raise ValueError("The table has no rows.")
     shared = {name: value for name, value in options.items() if name not in names}
     ask = partial(_asked, partial(answer, **shared), names)
     template = ask(*opaque(_first_rows)(*parts[0]).compute())
@@ -53,16 +64,20 @@ def lazy_answer(
     return _stacked(template, answers, [size for size in sizes if size], "obs", labels)
 
 
-def _index_and_sizes(X: Any, parts: list[Any]) -> tuple[pd.Index, list[int]]:
-    """Return the index that the table has in memory, and the rows of each partition."""
+def _indexes(X: Any, parts: list[Any]) -> list[pd.Index]:
+    """Return the index of each partition."""
     sizes = row_chunks(X)
     if sizes is not None and not has_index(X):
-        return pd.RangeIndex(sum(sizes)), list(sizes)
-    indexes = dask.compute(*(opaque(_index)(part) for part in parts))
-    lengths = [len(index) for index in indexes]
-    filled = [index for index in indexes if len(index)] or list(indexes)
-    whole = pd.RangeIndex(sum(lengths)) if isinstance(X, da.Array) else filled[0].append(filled[1:])
-    return whole, lengths
+        return [pd.RangeIndex(size) for size in sizes]
+    return list(dask.compute(*map(opaque(_index), parts)))
+
+
+def _whole_index(X: Any, indexes: list[pd.Index]) -> pd.Index:
+    """Return the index that the table has in memory."""
+    if not (has_index(X) or is_dask_frame(X)):
+        return pd.RangeIndex(sum(map(len, indexes)))
+    first, *others = (index for index in indexes if len(index))
+    return first.append(others)
 
 
 def _index(part: Any) -> pd.Index:

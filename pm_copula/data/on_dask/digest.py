@@ -13,7 +13,7 @@ from pm_copula.data.cells import as_floats, form_of, is_missing, zone_of
 from pm_copula.data.column_types import level_counts
 from pm_copula.data.limits import MAX_LEVELS
 from pm_copula.data.table import LEAST_ROWS_OF_COPY, Table
-from pm_copula.data.text import is_identifier_name
+from pm_copula.data.text import is_identifier_name, stray_levels
 
 # A column with this many levels is refused however it is spelt, so counting can stop.
 MOST_COUNTED = 2 * MAX_LEVELS
@@ -47,7 +47,7 @@ class Digest:
         table = table if usable.all() else table.take(usable)
         counted = {*declared, *([] if table.label is None else [table.label.name])}
         counts = {
-            name: level_counts(values).head(MOST_COUNTED)
+            name: _capped(level_counts(values))
             for name, values in _columns(table)
             if name in counted or form_of(values) == "level"
         }
@@ -58,6 +58,14 @@ class Digest:
         if self.table and other.table:
             table = _thinned(_stacked(self.table, other.table))
         return Digest(table, self.usable + other.usable, self.lacking + other.lacking)
+
+
+def _capped(counts: pd.Series) -> pd.Series:
+    """Keep the first levels, and those later ones that an error would name."""
+    if len(counts) <= MOST_COUNTED:
+        return counts
+    is_first = np.arange(len(counts)) < MOST_COUNTED
+    return counts[is_first | counts.index.isin(stray_levels(counts.index))]
 
 
 def _columns(table: Table) -> Iterator[tuple[Hashable, pd.Series]]:
@@ -121,6 +129,6 @@ def _added(first: Mapping[Hashable, pd.Series], second: Mapping[Hashable, pd.Ser
     def both(name: Hashable) -> pd.Series:
         parts = [part[name] for part in (first, second) if name in part and len(part[name])]
         counts = pd.concat(parts) if parts else pd.Series(dtype=int)
-        return counts.groupby(level=0, sort=False).sum().head(MOST_COUNTED)
+        return _capped(counts.groupby(level=0, sort=False).sum())
 
     return {name: both(name) for name in {**first, **second}}

@@ -8,6 +8,7 @@ from typing import Any
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -22,18 +23,28 @@ FAN_IN = 8
 
 def partitions(X: Any, *beside: Any) -> list[tuple[Any, ...]]:
     """Return each partition of ``X`` with what goes beside it: names, or Dask columns cut alike."""
-    parts = _delayed(X, row_chunks(X))
-    columns = [parts]
-    for other in beside:
-        if is_lazy(other):
-            columns.append(_delayed(_aligned(other, X), row_chunks(X)))
+    tables = [X, *(_aligned(other, X) if is_lazy(other) else other for other in beside)]
+    frames = {i: table for i, table in enumerate(tables) if is_dask_frame(table)}
+    columns = dict(zip(frames, _delayed_together(list(frames.values())), strict=True))
+    chunks = row_chunks(X)
+    parts = columns[0] if 0 in columns else _delayed(X, chunks)
+    columns[0] = parts
+    for i, other in enumerate(tables):
+        if i in columns:
+            _check_same_count(len(columns[i]), len(parts))
+        elif is_lazy(other):
+            chunks = chunks or dask.compute(*map(opaque(len), parts))
+            columns[i] = _delayed(_with_known_rows(other), chunks)
         elif other is None or is_name(other) or _is_names(other):
-            columns.append([other] * len(parts))
+            columns[i] = [other] * len(parts)
         else:
             raise TypeError("Beside a Dask table, give column names or Dask columns.")
-        if len(columns[-1]) != len(parts):
-            raise ValueError("Dask columns need the table's partitions. Make them columns of it.")
-    return list(zip(*columns, strict=True))
+    return list(zip(*(columns[i] for i in range(len(tables))), strict=True))
+
+
+def is_dask_frame(table: Any) -> bool:
+    """Tell whether something is a Dask DataFrame or Series."""
+    return isinstance(table, dd.DataFrame | dd.Series | dd.Index)
 
 
 def check_independent(obs_cov: Any) -> None:
@@ -87,20 +98,49 @@ def _aligned(other: Any, X: Any) -> Any:
     return other
 
 
-def _delayed(table: Any, chunks: tuple[int, ...] | None) -> list[Any]:
-    """Cut a table into partitions: of ``chunks`` rows, if its own are known and add up alike."""
-    own = row_chunks(table)
+def _check_same_count(*counts: int) -> None:
+    if len(set(counts)) > 1:
+        raise ValueError("Dask columns need the table's partitions. Make them columns of it.")
+
+
+def _delayed_together(frames: list[Any]) -> list[list[Any]]:
+    """Cut frames into partitions within one graph.
+
+    Apart, each would get a shuffle of its own, whose rows come in another order.
+    """
+    if len(frames) < 2:
+        return [frame.to_delayed() for frame in frames]
+    _check_same_count(*(frame.npartitions for frame in frames))
+    # Tuning joins the partitions of a Parquet read, the more of them the fewer its columns.
+    with dask.config.set({"optimization.tune.active": False}):
+        tuples = dd.map_partitions(
+            _as_tuple,
+            *frames,
+            meta=pd.DataFrame(),
+            enforce_metadata=False,
+            transform_divisions=False,
+            align_dataframes=False,
+        ).to_delayed()
+    return [[part[i] for part in tuples] for i in range(len(frames))]
+
+
+def _as_tuple(*parts: Any) -> tuple[Any, ...]:
+    return parts
+
+
+def _with_known_rows(array: Any) -> Any:
+    return array if row_chunks(array) else array.copy().compute_chunk_sizes()
+
+
+def _delayed(array: Any, chunks: tuple[int, ...] | None) -> list[Any]:
+    """Cut an array into partitions of whole rows: ``chunks`` of them, if these are known."""
+    own = row_chunks(array)
     if own and chunks and sum(own) != sum(chunks):
         raise ValueError(f"A column has {sum(own)} rows, but the table has {sum(chunks)}.")
-    chunks = own and (chunks or own)
-    if isinstance(table, xr.DataArray | xr.Dataset):
+    if isinstance(array, xr.DataArray | xr.Dataset):
         assert chunks is not None
-        dim = row_dimension(table)
+        dim = row_dimension(array)
         ends = pairwise(np.cumsum([0, *chunks]))
-        return [dask.delayed(table.isel({dim: slice(start, stop)})) for start, stop in ends]
-    if isinstance(table, da.Array):
-        whole_rows = dict.fromkeys(range(1, table.ndim), -1)
-        return list(
-            table.rechunk(whole_rows | ({0: chunks} if chunks else {})).to_delayed().ravel()
-        )
-    return table.to_delayed()
+        return [dask.delayed(array.isel({dim: slice(start, stop)})) for start, stop in ends]
+    whole_rows = dict.fromkeys(range(1, array.ndim), -1)
+    return list(array.rechunk(whole_rows | ({0: chunks} if chunks else {})).to_delayed().ravel())

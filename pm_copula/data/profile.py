@@ -39,6 +39,24 @@ def profiled(columns: Sequence[Column], sample: Array) -> list[Column]:
     return done
 
 
+def reweighted(column: Column, values: Array, weight: Array) -> Column:
+    """Give a column the shares, or the quantiles, of the population that weighted values stand for."""
+    known = ~np.isnan(values)
+    values, weight = values[known], weight[known] / weight[known].sum()
+    if len(values) == 0:
+        return column
+    if column.levels:
+        # A level that the sample lacks keeps its share of the table.
+        shares = np.bincount(values.astype(np.intp), weight, len(column.levels))
+        shares = np.where(shares > 0, shares, column.profile)
+        return replace(column, profile=shares / shares.sum())
+    order = np.argsort(values)
+    even = np.linspace(0, 1, QUANTILES)
+    level = np.interp(even, np.cumsum(weight[order]), np.linspace(0, 1, len(order)))
+    inner = column.quantile(level[1:-1])
+    return replace(column, profile=np.r_[column.profile[0], inner, column.profile[-1]])
+
+
 def described(values: pd.Series, kind: str | None) -> Column:
     """Describe one column of a declared kind, profile included."""
     column = ColumnReader({values.name: kind} if kind else {}).column(values)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pm_copula.closed_form.core.arrays import Array, Index, blocks, divide
+from pm_copula.closed_form.core.arrays import Array, Index, blocks, divide, scrambled
 from pm_copula.data.column import Column
 from pm_copula.data.schema import Rows, Schema
 
@@ -22,6 +22,8 @@ CACHED_CELLS = 50_000
 SCORE_BITS = 36
 # The last bits of a key tell apart rows whose tie-breaks differ by this much.
 TIE_RESOLUTION = 2.0**-44
+# Fine enough to tell most rows apart, and so coarse that rounding error moves no cell.
+HASHED_BINS = 1021
 
 
 class Keys(NamedTuple):
@@ -76,9 +78,26 @@ class RowOrder:
         for block, cells in self._scaled(rows):
             # Unlike BLAS, einsum gives a row the same sum wherever in a block it lies.
             tie_break[block] = np.einsum("ij,j->i", cells, by_position)
-            score[block] = np.einsum("ij,j->i", self._nameless(cells)[:, :scored], self.weights)
+            for part in (rows.weight, rows.group):
+                # Equal rows of different weights or groups are not the same row.
+                tie_break[block] += 0 if part is None else np.arctan(part[block])
+            nameless = self._nameless(cells, self._shares)
+            score[block] = np.einsum("ij,j->i", nameless[:, :scored], self.weights)
             key[block] = self._packed(rows.label[block], score[block], tie_break[block])
         return Keys(key, tie_break, score)
+
+    def hashes(self, rows: Rows) -> Array:
+        """Give each row 64 random bits that follow from its cells, and not from the other rows.
+
+        Folds and random starts come from these, so a row more or less hardly moves a fit.
+        """
+        total = np.empty(len(rows), np.uint64)
+        for block, cells in self._scaled(rows):
+            cells = self._nameless(cells, self._ranks)[:, : len(self.weights)]
+            # The irrational phase keeps round values off the edges of the bins.
+            bins = (HASHED_BINS * (cells - GAP) + 1 / np.pi).astype(np.uint64)
+            total[block] = scrambled(bins).sum(axis=1)
+        return total
 
     def _packed(self, label: Array, score: Array, tie_break: Array) -> Array:
         """Put the class, the score and the tie-break into the bits of one integer."""
@@ -110,6 +129,11 @@ class RowOrder:
             if c.unordered
         }
 
+    @cached_property
+    def _ranks(self) -> dict[int, Array]:
+        """The same with the shares' ranks, which a row more or less leaves as they are."""
+        return {j: np.unique(shares, return_inverse=True)[1] for j, shares in self._shares.items()}
+
     def _scaled(self, rows: Rows) -> Iterator[tuple[slice, Array]]:
         """Yield blocks of ``_columns``, scaled to their range."""
         low, high = _ranges(self._columns)
@@ -126,9 +150,9 @@ class RowOrder:
                 cells[np.isnan(cells)] = GAP
             yield block, cells
 
-    def _nameless(self, cells: Array) -> Array:
+    def _nameless(self, cells: Array, of_levels: dict[int, Array]) -> Array:
         """Put each level's share in place of its position, which depends on its name."""
-        for j, shares in self._shares.items():
+        for j, shares in of_levels.items():
             codes = np.rint(cells[:, j] * (len(shares) - 2)).astype(np.intp)
             cells[:, j] = shares[np.where(cells[:, j] < 0, -1, codes)]
         return cells
@@ -137,7 +161,7 @@ class RowOrder:
         """Return the sum of each scored column, and then the number of rows."""
         sums = np.zeros(len(self._columns))
         for _, cells in self._scaled(rows):
-            sums += np.ones(len(cells)) @ self._nameless(cells)
+            sums += np.ones(len(cells)) @ self._nameless(cells, self._shares)
         return np.append(sums[: len(self._scored)], len(rows))
 
 

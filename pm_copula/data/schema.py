@@ -14,6 +14,7 @@ from pm_copula.data.column_types import ColumnReader
 from pm_copula.data.frames import as_frame, has_index
 from pm_copula.data.limits import LARGEST, MAX_FEATURES, check_size, infinite_value
 from pm_copula.data.table import Table, select
+from pm_copula.data.text import normal_form
 
 # New rows can carry more rounding error than the training rows did: up to this many times.
 BLUR_REACH = 4
@@ -24,12 +25,15 @@ class Rows:
     """A table as floats, one array column for each of the schema's; NaN is missing.
 
     ``features`` keeps a table's own number type until ``take``, so reading it copies nothing.
+    Training rows may have a sampling ``weight``, and a ``group``: a number that stands for its name.
     """
 
     features: Array
     covariates: Array
     label: Array
     covariance: RowCovariance
+    weight: Array | None = None
+    group: Array | None = None
 
     @classmethod
     def of_features(cls, features: Array) -> "Rows":
@@ -46,6 +50,11 @@ class Rows:
         return self.label.astype(np.intp)
 
     @property
+    def weights(self) -> Array:
+        """The sampling weights, which are 1 unless given."""
+        return np.ones(len(self)) if self.weight is None else self.weight
+
+    @property
     def are_alike(self) -> bool:
         """Whether all rows have the same features and covariates, and the same gaps."""
         parts = self.features, self.covariates
@@ -53,8 +62,14 @@ class Rows:
 
     def take(self, rows: slice | Index | Mask) -> "Rows":
         """Return some rows."""
-        features = np.asarray(self.features[rows], dtype=float, order="C")
-        return Rows(features, self.covariates[rows], self.label[rows], self.covariance.take(rows))
+        return Rows(
+            features=np.asarray(self.features[rows], dtype=float, order="C"),
+            covariates=self.covariates[rows],
+            label=self.label[rows],
+            covariance=self.covariance.take(rows),
+            weight=None if self.weight is None else self.weight[rows],
+            group=None if self.group is None else self.group[rows],
+        )
 
 
 @dataclass(frozen=True)
@@ -195,9 +210,9 @@ class Schema:
         if self.label is not None and table.label is not None:
             label = self.label.encode(table.label)
         given = table.covariance.V is not None
-        return Rows(
-            features, covariates, label, table.covariance if given else self.typical(len(table))
-        )
+        covariance = table.covariance if given else self.typical(len(table))
+        group = None if table.groups is None else _group_numbers(table.groups)
+        return Rows(features, covariates, label, covariance, table.weights, group)
 
     def typical(self, rows: int) -> RowCovariance:
         """Return the covariance of independent rows like the training rows."""
@@ -207,6 +222,15 @@ class Schema:
     def has_typical_variances(self, rows: Rows) -> bool:
         """Tell whether every row has the mean variance of the training rows."""
         return np.allclose(rows.covariance.variances, self.row_variance, atol=0)
+
+
+def _group_numbers(groups: pd.Series) -> Array:
+    """Hash each name to a number between 0 and 1, which is the same in every part of a table."""
+    codes, names = pd.factorize(groups)
+    spelt = [
+        str(int(n) if isinstance(n, float) and n.is_integer() else normal_form(n)) for n in names
+    ]
+    return pd.util.hash_array(np.array(spelt, dtype=object), categorize=False)[codes] / 2.0**64
 
 
 def _check_declared(option: str, declared: Mapping | None, table: Table) -> None:

@@ -2,18 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property, partial, reduce
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from pm_copula.closed_form.calibration.units import once_each, people
 from pm_copula.closed_form.core.arrays import BLOCK_CELLS, Array, Index, blocks
 from pm_copula.closed_form.core.order_statistics import KeyCounts, as_keys, evenly, from_keys
 from pm_copula.closed_form.core.partitions import Summary, add
 from pm_copula.closed_form.core.threads import in_threads
-from pm_copula.data.profile import profiled
+from pm_copula.data.profile import profiled, reweighted
 from pm_copula.data.row_order import RowOrder
 from pm_copula.data.schema import Rows, Schema
+from pm_copula.data.table import Table
 
 # Samples of up to about this many cells, within these rows, all come from one pass.
 POOL_CELLS = 2_000_000
@@ -38,7 +41,10 @@ class Sample(NamedTuple):
 
 
 class Source(ABC):
-    """Rows in memory or on a cluster. Both give the very same samples of the same rows."""
+    """Rows in memory or on a cluster. Both give the very same samples of the same rows.
+
+    Sampling weights are scaled to add up to their effective sample size.
+    """
 
     def __init__(self, schema: Schema, tick: Callable[[], None]) -> None:
         self.schema = schema
@@ -48,9 +54,9 @@ class Source(ABC):
     def reduce(self, summarise: Callable[[Rows], Summary]) -> Summary:
         """Sum the summaries of the parts, in one pass."""
 
-    def reduce_labels(self, summarise: Callable[[Array], Summary]) -> Summary:
-        """Sum the summaries of the parts' labels."""
-        return self.reduce(lambda rows: summarise(rows.label))
+    def reduce_labels(self, summarise: Callable[[Array, Array], Summary]) -> Summary:
+        """Sum the summaries of the parts' labels and weights."""
+        return self.reduce(lambda rows: summarise(rows.label, rows.weights))
 
     @property
     def independent(self) -> bool:
@@ -91,8 +97,10 @@ class Source(ABC):
     def with_profiles(self) -> Self:
         """Complete a schema that knows only the columns' extremes, and return the source."""
         schema = self.schema
-        sample = schema.values(self.overview)
-        columns = profiled(schema.columns, sample)
+        overview = self.overview
+        sample = schema.values(overview)
+        # A person's repeated values would pass for point masses, which are kept exactly.
+        columns = profiled(schema.columns, once_each(sample, people(sample, overview.group)))
         present = (~np.isnan(sample)).sum(axis=0)
         sparse = [
             j for j, c in enumerate(columns) if not c.levels and present[j] < LEAST_PROFILE_VALUES
@@ -104,6 +112,11 @@ class Source(ABC):
                 ranks = evenly(total, min(total, 2 * LEAST_PROFILE_VALUES))
                 values = from_keys(counts.least[counts.holding(ranks)])
                 [columns[j]] = profiled([schema.columns[j]], values[:, None])
+        if overview.weight is not None:
+            each = zip(columns, sample.T, strict=True)
+            columns = [reweighted(column, values, overview.weight) for column, values in each]
+            # On Dask the label's shares count the rows of each class.
+            columns[-1] = schema.columns[-1] if schema.classes else columns[-1]
         self.schema = schema.with_columns(columns)
         return self
 
@@ -147,6 +160,15 @@ class InMemory(Source):
         super().__init__(schema, tick)
         self.rows = rows
 
+    @classmethod
+    def of(cls, schema: Schema, table: Table, tick: Callable[[], None] = lambda: None) -> Self:
+        """Encode a table, and scale its weights."""
+        rows = schema.rows(table)
+        if rows.weight is not None:
+            rows = replace(rows, weight=rows.weight / rows.weight.max())
+            rows = replace(rows, weight=rows.weights / weight_unit(weight_sums(rows)))
+        return cls(schema, rows, tick)
+
     def reduce(self, summarise: Callable[[Rows], Summary]) -> Summary:
         """Sum the summaries of the blocks. Correlated rows are one block."""
         width = self.rows.features.shape[1]
@@ -161,9 +183,9 @@ class InMemory(Source):
 
         return reduce(add, summaries())
 
-    def reduce_labels(self, summarise: Callable[[Array], Summary]) -> Summary:
-        """Summarise the labels."""
-        return summarise(self.rows.label)
+    def reduce_labels(self, summarise: Callable[[Array, Array], Summary]) -> Summary:
+        """Summarise the labels and their weights."""
+        return summarise(self.rows.label, self.rows.weights)
 
     @property
     def independent(self) -> bool:
@@ -195,6 +217,16 @@ class InMemory(Source):
         """A fair sample of the rows. A short table need not be put in order for it."""
         size = self._overview_size
         return self.rows if len(self.rows) <= size else self.fair_sample(size)
+
+
+def weight_sums(rows: Rows) -> Array:
+    """Return the sum of the weights, and of their squares."""
+    return np.array([rows.weights.sum(), rows.weights @ rows.weights])
+
+
+def weight_unit(sums: Array) -> float:
+    """Return what to divide weights by, so that they add up to Kish's effective sample size."""
+    return sums[1] / sums[0]
 
 
 def _value_counts(schema: Schema, columns: list[int], rows: Rows) -> tuple[KeyCounts, ...]:

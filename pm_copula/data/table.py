@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pm_copula.closed_form.core.arrays import Index, Mask
+from pm_copula.closed_form.core.arrays import Array, Index, Mask
 from pm_copula.closed_form.core.row_covariance import RowCovariance
-from pm_copula.data.cells import is_missing
+from pm_copula.data.cells import as_floats, is_missing
 from pm_copula.data.column import Column
 from pm_copula.data.frames import as_frame, as_series, has_index, line_up
 from pm_copula.data.text import is_blank
 
 # In fewer rows, a feature can equal the label by chance.
 LEAST_ROWS_OF_COPY = 20
+ZERO_WEIGHTS = "The weights are all zero. Give some rows a positive weight."
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Table:
 
     ``indexed`` tells whether the index is the user's own, and ``columns`` are all that the table
     had. Where a few rows stand for a table on Dask, ``counts`` has the whole table's rows of each
-    level.
+    level. ``groups`` and ``weights`` are each row's unit and sampling weight, if they were given.
     """
 
     features: pd.DataFrame
@@ -35,6 +36,8 @@ class Table:
     indexed: bool
     columns: pd.Index
     counts: Mapping[Hashable, pd.Series] = field(default_factory=dict)
+    groups: pd.Series | None = None
+    weights: Array | None = None
 
     @classmethod
     def of(
@@ -44,18 +47,23 @@ class Table:
         covariates: Any = None,
         obs_cov: Any = None,
         indexed: bool = True,
+        groups: Any = None,
+        weights: Any = None,
     ) -> "Table":
-        """Read the arguments. Columns that ``y`` or ``covariates`` name are not features."""
+        """Read the arguments. Columns that the others name are not features."""
         frame = as_frame(X)
         indexed = indexed and has_index(X)
         if len(frame) == 0:
             raise ValueError("The table has no rows.")
         extra = _covariates(frame, indexed, covariates)
         label, label_source = _label(frame, indexed, y, list(extra.columns))
-        used = [*extra.columns, *label_source]
+        groups, group_source = _design_column(frame, indexed, groups, "groups")
+        weights, weight_source = _design_column(frame, indexed, weights, "weights")
+        used = [*extra.columns, *label_source, *group_source, *weight_source]
         features = frame.loc[:, ~frame.columns.isin(used)] if used else frame
         covariance = _row_covariance(frame, indexed, obs_cov)
-        return cls(features, label, extra, covariance, indexed, frame.columns)
+        weights = None if weights is None else _checked_weights(weights)
+        return cls(features, label, extra, covariance, indexed, frame.columns, {}, groups, weights)
 
     def __len__(self) -> int:
         return len(self.features)
@@ -74,6 +82,8 @@ class Table:
             label=label,
             covariates=self.covariates.iloc[rows],
             covariance=self.covariance.take(rows),
+            groups=None if self.groups is None else self.groups.iloc[rows],
+            weights=None if self.weights is None else self.weights[rows],
         )
 
     @property
@@ -130,6 +140,8 @@ class Table:
             filled |= ~is_missing(self.features.iloc[:, position])
             if filled.all():
                 break
+        if self.weights is not None:
+            filled &= self.weights > 0
         needed = [self.covariates.iloc[:, j] for j in range(self.covariates.shape[1])]
         lacking = np.zeros(len(self), bool)
         for values in needed if self.label is None else [self.label, *needed]:
@@ -158,6 +170,8 @@ class Table:
                 "was read from a file, check the separator (sep=)."
             )
         self.check_has_values()
+        if self.weights is not None and not self.weights.any():
+            raise ValueError(ZERO_WEIGHTS)
         usable, lacking = self.usable()
         report_left_out(int(usable.sum()), int(lacking.sum()), not self.covariates.empty, least)
         return self if usable.all() else self.take(usable), np.flatnonzero(usable)
@@ -202,6 +216,33 @@ def _label(
         label = label.rename(_free_name("label", taken))
     # A label that was computed from a column keeps its name, and must not see that column.
     return label, [name] if namesake is not None and isinstance(name, str) else []
+
+
+def _design_column(
+    frame: pd.DataFrame, indexed: bool, given: Any, what: str
+) -> tuple[pd.Series | None, list[Hashable]]:
+    """Return the groups or the weights, and the table's column that they came from, if any."""
+    if given is None:
+        return None, []
+    if is_name(given):
+        given = select(frame, [given], what).iloc[:, 0]
+    values = line_up(as_series(given, what), frame.index, indexed and has_index(given), what)
+    if missing := is_missing(values).sum():
+        raise ValueError(f"{what} is missing in {missing} rows. Fill it in, or drop those rows.")
+    namesake = frame.get(values.name) if is_name(values.name) else None
+    is_own = namesake is not None and namesake.astype(object).equals(values.astype(object))
+    return values, [values.name] if is_own else []
+
+
+def _checked_weights(values: pd.Series) -> Array:
+    weights = as_floats(
+        "weights", values.astype(float) if values.dtype == bool else values, "number"
+    )
+    if (wrong := (weights < 0) | np.isinf(weights)).any():
+        raise ValueError(
+            f"weights must be finite and not negative, but one is {weights[wrong][0]}."
+        )
+    return weights
 
 
 def _row_covariance(frame: pd.DataFrame, indexed: bool, obs_cov: Any) -> RowCovariance:

@@ -60,6 +60,8 @@ class Model(ABC):
         *,
         covariates: Any = None,
         obs_cov: Any = None,
+        groups: Any = None,
+        weights: Any = None,
         progressbar: bool = True,
     ) -> Self:
         """Fit the model to a table, replacing any earlier fit.
@@ -74,6 +76,12 @@ class Model(ABC):
             What affects the features and is always known. Named columns are not features.
         obs_cov : array_like or AR1, optional
             The known covariance between rows: variances, a matrix or ``AR1(rho)``.
+        groups : column name or array_like, optional
+            Each row's unit, such as its patient or school. A unit's rows are held out together,
+            and intervals of parameters count units. Without it, units are looked for.
+        weights : column name or array_like, optional
+            Sampling weights. Their scale means nothing, and uncertainty follows their effective
+            sample size.
         progressbar : bool, default True
             Whether long work shows its progress.
 
@@ -91,12 +99,15 @@ class Model(ABC):
         with progress(f"Fitting {type(self).__name__}", None, progressbar) as tick:
             self._check_arguments(y, covariates, obs_cov)
             if is_lazy(X):
+                from pm_copula.data.on_dask.partitions import check_independent
                 from pm_copula.data.on_dask.source import OnDask
 
-                declared = list(self.kinds or ())
-                source: Source = OnDask.of(X, y, covariates, obs_cov, declared, self._schema, tick)
+                check_independent(obs_cov)
+                columns = X, y, covariates, groups, weights
+                source: Source = OnDask.of(*columns, list(self.kinds or ()), self._schema, tick)
             else:
-                source = self._source(Table.of(X, y, covariates, obs_cov).for_fitting()[0], tick)
+                table = Table.of(X, y, covariates, obs_cov, groups=groups, weights=weights)
+                source = self._source(table.for_fitting()[0], tick)
             fit = self._fit(source)
             self.patterns_ = replace(self._find_rules(source, fit), gaps=fitted_gaps(source))
             self.state_ = fit
@@ -126,7 +137,7 @@ class Model(ABC):
         self, table: Table, tick: Callable[[], None] = lambda: None, like: Schema | None = None
     ) -> InMemory:
         schema = self._schema(table, like)
-        return InMemory(schema, schema.rows(table), tick).with_profiles()
+        return InMemory.of(schema, table, tick).with_profiles()
 
     @property
     def _state(self) -> Any:

@@ -1,6 +1,7 @@
 """The training labels of a fit, which are either classes or a continuous target."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +21,9 @@ class Classes:
     @classmethod
     def of(cls, source: Source) -> "Classes":
         """Count the training rows."""
-        return cls(source.class_rows.astype(float))
+        if source.overview.weight is None:
+            return cls(source.class_rows.astype(float))
+        return cls(source.reduce_labels(partial(_counted, len(source.class_rows))))
 
     def __len__(self) -> int:
         return self.counts.shape[-1]
@@ -39,7 +42,7 @@ class Classes:
 
     def without(self, labels: Array, rows: Index) -> "Classes":
         """Leave out some ``rows`` of the training ``labels``."""
-        return Classes(self.counts - _counted(labels[rows], len(self)))
+        return Classes(self.counts - _counted(len(self), labels[rows]))
 
     def without_each(self, labels: Array) -> "Classes":
         """Give each of these rows the counts of the others."""
@@ -106,5 +109,5 @@ def training_labels(source: Source) -> Labels:
     return Classes.of(source) if source.schema.classes else Targets.of(source)
 
 
-def _counted(labels: Array, classes: int) -> Array:
-    return np.bincount(labels.astype(int), minlength=classes).astype(float)
+def _counted(classes: int, labels: Array, weights: Array | None = None) -> Array:
+    return np.bincount(labels.astype(int), weights, classes).astype(float)

@@ -73,3 +73,19 @@ def draw_index(probability: Array, uniform: Array) -> Index:
     starts = np.pad(cumulative[:, :-1] / cumulative[:, -1:], ((0, 0), (1, 0)))
     row = np.arange(len(starts))[:, None]
     return locate(starts, row, uniform) - row * starts.shape[1]
+
+
+def log_sum(terms: Array, axis: int = -1) -> Array:
+    """Return the log of the sum of exponentials over an axis; SciPy's is far slower."""
+    if terms.shape[axis] == 1:
+        return terms.squeeze(axis)
+    peak = terms.max(axis=axis, keepdims=True)
+    return peak.squeeze(axis) + np.log(np.exp(terms - peak).sum(axis=axis))
+
+
+def scrambled(bits: Array) -> Array:
+    """Map unsigned 64-bit integers to ones that look random, by SplitMix64."""
+    bits = bits + np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> 31)

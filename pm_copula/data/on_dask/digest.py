@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -36,11 +35,8 @@ class Digest:
     lacking: int
 
     @classmethod
-    def of(cls, declared: Collection[Hashable], X: Any, y: Any, covariates: Any) -> "Digest | None":
+    def of(cls, declared: Collection[Hashable], table: Table) -> "Digest":
         """Digest one partition. Numbers may be levels if their kind is ``declared``."""
-        if len(X) == 0:
-            return None
-        table = Table.of(X, y, covariates)
         usable, lacking = table.usable()
         if not usable.any():
             return cls(None, 0, int(lacking.sum()))
@@ -51,7 +47,11 @@ class Digest:
             for name, values in _columns(table)
             if name in counted or form_of(values) == "level"
         }
-        return cls(_thinned(replace(table, counts=counts)), len(table), int(lacking.sum()))
+        return cls(
+            _thinned(replace(table, counts=counts, groups=None, weights=None)),
+            len(table),
+            int(lacking.sum()),
+        )
 
     def __add__(self, other: "Digest") -> "Digest":
         table = self.table or other.table

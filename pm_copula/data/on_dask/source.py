@@ -1,7 +1,7 @@
 """Training rows that stay on the workers."""
 
 from collections.abc import Callable, Collection, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,18 +10,21 @@ import numpy as np
 from pm_copula.closed_form.core.arrays import Array, Index
 from pm_copula.closed_form.core.order_statistics import KeyCounts, Selected, select
 from pm_copula.closed_form.core.partitions import Summary
+from pm_copula.closed_form.core.row_covariance import RowCovariance
 from pm_copula.data.on_dask.digest import Digest
-from pm_copula.data.on_dask.partitions import check_independent, partitions, summed
+from pm_copula.data.on_dask.partitions import partitions, summed
 from pm_copula.data.row_order import Keys, RowOrder
 from pm_copula.data.schema import Rows, Schema
-from pm_copula.data.source import InMemory, Source
-from pm_copula.data.table import Table, report_left_out
+from pm_copula.data.source import InMemory, Source, weight_sums, weight_unit
+from pm_copula.data.table import ZERO_WEIGHTS, Table, report_left_out
 
 # How many keys a summary may count. A worker that adds up several then needs about 100 MB.
 # Longer tables take another pass or two.
 KEY_ROOM = 400_000
 # A pass must be able to split each wanted set of keys at least this many ways.
 LEAST_SPLIT = 8
+# More rows than a partition holds, so that positions follow the order of the whole table.
+PARTITION_STRIDE = 2**32
 
 
 class OnDask(Source):
@@ -33,6 +36,7 @@ class OnDask(Source):
         super().__init__(schema, tick)
         self.parts = parts
         self.total = rows
+        self.weight_unit = 1.0
 
     @classmethod
     def of(
@@ -40,19 +44,25 @@ class OnDask(Source):
         X: Any,
         y: Any,
         covariates: Any,
-        obs_cov: Any,
+        groups: Any,
+        weights: Any,
         declared: Collection[Hashable],
         describe: Callable[[Table], Schema],
         tick: Callable[[], None],
     ) -> "OnDask":
         """Learn the table's columns, of which the ``declared`` ones have a kind from the user."""
-        check_independent(obs_cov)
-        parts = partitions(X, y, covariates)
-        digest = summed(partial(Digest.of, declared), parts)
+        parts = partitions(X, y, covariates, groups, weights)
+        numbered = [(number, *part) for number, part in enumerate(parts)]
+        digest = summed(partial(_of_table, partial(Digest.of, declared)), numbered)
         if digest is None:
             raise ValueError("The table has no rows.")
+        if weights is not None and digest.usable == digest.lacking == 0:
+            raise ValueError(ZERO_WEIGHTS)
         report_left_out(digest.usable, digest.lacking, covariates is not None)
-        return cls(describe(digest.table), parts, digest.usable, tick).with_profiles()
+        source = cls(describe(digest.table), numbered, digest.usable, tick)
+        if weights is not None:
+            source.weight_unit = weight_unit(source.reduce(weight_sums))
+        return source.with_profiles()
 
     def reduce(self, summarise: Callable[[Rows], Summary]) -> Summary:
         """Sum the summaries of the partitions' blocks."""
@@ -60,7 +70,8 @@ class OnDask(Source):
 
     def _of_partitions(self, summarise: Callable[[Rows], Summary]) -> Summary:
         self.tick()
-        return summed(partial(_summary, self.schema, summarise), self.parts)
+        of_table = partial(_summary, self.schema, self.weight_unit, summarise)
+        return summed(partial(_of_table, of_table), self.parts)
 
     @cached_property
     def class_rows(self) -> Index:
@@ -98,12 +109,22 @@ class OnDask(Source):
 
         selected = select(self._all_keys, places, count)
         found = self._of_partitions(partial(_Found.of, self.order, np.unique(selected.keys)))
-        return self.schema.rows_of(found.at(selected)).take(slice(None))
+        values = found.at(selected)
+        position, weight, group = values[:, -3:].T
+        return replace(
+            self.schema.rows_of(values[:, :-3]),
+            covariance=RowCovariance(None, position.astype(np.intp)),
+            weight=None if np.isnan(weight).all() else weight,
+            group=None if np.isnan(group).all() else group,
+        ).take(slice(None))
 
 
 @dataclass(frozen=True)
 class _Found:
-    """Different rows in their order, as ``Schema.values`` has them, and how often each occurs."""
+    """Different rows in their order, and how often each occurs.
+
+    ``values`` are those of ``Schema.values``, and then each row's position, weight and group.
+    """
 
     key: Array
     tie_break: Array
@@ -114,7 +135,11 @@ class _Found:
     def of(cls, order: RowOrder, wanted: Array, rows: Rows) -> "_Found":
         keys = order.keys(rows)
         hit = np.flatnonzero(_is_among(keys.key, wanted))
-        values = order.schema.values(rows.take(hit))
+        found = rows.take(hit)
+        design = [
+            np.full(len(hit), np.nan) if x is None else x for x in (found.weight, found.group)
+        ]
+        values = np.column_stack([order.schema.values(found), found.covariance.position, *design])
         return cls(keys.key[hit], keys.tie_break[hit], values, np.ones(len(hit), np.intp))._joined()
 
     def __add__(self, other: "_Found") -> "_Found":
@@ -158,13 +183,28 @@ def _by_blocks(schema: Schema, summarise: Callable[[Rows], Summary], rows: Rows)
     return InMemory(schema, rows).reduce(summarise)
 
 
-def _summary(
-    schema: Schema, summarise: Callable[[Rows], Summary], X: Any, y: Any, covariates: Any
+def _of_table(
+    summarise: Callable[[Table], Summary],
+    number: int,
+    X: Any,
+    y: Any,
+    covariates: Any,
+    groups: Any,
+    weights: Any,
 ) -> Summary | None:
     if len(X) == 0:
         return None
-    table = Table.of(X, y, covariates)
+    table = Table.of(X, y, covariates, groups=groups, weights=weights)
+    position = number * PARTITION_STRIDE + np.arange(len(table))
+    return summarise(replace(table, covariance=RowCovariance(None, position)))
+
+
+def _summary(
+    schema: Schema, unit: float, summarise: Callable[[Rows], Summary], table: Table
+) -> Summary | None:
     usable, _ = table.usable()
     if not usable.any():
         return None
-    return summarise(schema.rows(table if usable.all() else table.take(usable)))
+    table = table if usable.all() else table.take(usable)
+    weight = None if table.weights is None else table.weights / unit
+    return summarise(replace(schema.rows(table), covariance=table.covariance, weight=weight))

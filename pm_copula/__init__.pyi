@@ -15,10 +15,10 @@ from .distributions.marginals.data_driven import Empirical as Empirical
 from .distributions.matrix.matrix_t import MatrixT as MatrixT
 from .distributions.matrix.mglm import MGLM as MGLM
 from .distributions.matrix.normal_wishart import NormalWishart as NormalWishart
+from .models.copula_classifier import CopulaClassifier as CopulaClassifier
+from .models.copula_regressor import CopulaRegressor as CopulaRegressor
 from .models.evaluation.cross_validation import cross_validate as cross_validate
 from .models.evaluation.metrics import score as score
-from .models.linear.copula_classifier import CopulaClassifier as CopulaClassifier
-from .models.linear.copula_regressor import CopulaRegressor as CopulaRegressor
 from .models.linear.invert_draws import invert as invert
 from .models.linear.mbi import MBIClassifier as MBIClassifier
 from .models.linear.mbi import MBIRegressor as MBIRegressor

@@ -44,6 +44,13 @@ def as_draws(values: Any, dims: Sequence[str] = ()) -> xr.DataArray:
     return xr.DataArray(values.reshape(*shape, *values.shape[1:]), coords, (*coords, *dims))
 
 
+def per_class(values: xr.DataArray, classes: Sequence[Any]) -> xr.DataArray:
+    """Label the ``category`` dimension, or drop it if there are no classes."""
+    return (
+        values.assign_coords(category=level_array(classes)) if classes else values.isel(category=0)
+    )
+
+
 def beside_variables(data: xr.Dataset, variables: Mapping[Any, xr.Variable]) -> xr.Dataset:
     """Add variables that can be selected by name, but that ArviZ passes over: as coordinates."""
     # netCDF lists coordinates apart by spaces. A name with one must be a dimension's name too.

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial, reduce
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -31,13 +31,6 @@ LEAST_CLASS_SHARE = 0.1
 # A column with fewer values than this in a sample is read again, for twice as many of its own.
 LEAST_PROFILE_VALUES = 500
 SPARSE_COLUMN_ROOM = 8_000
-
-
-class Sample(NamedTuple):
-    """Rows that stand for all, and each one's rank within its class."""
-
-    rows: Rows
-    ranks: Index
 
 
 class Source(ABC):
@@ -77,14 +70,12 @@ class Source(ABC):
     def rows_at(self, places: Index) -> Rows:
         """Return the rows at these rising places of ``order``."""
 
-    def sample(self, size: int) -> Sample:
+    def sample(self, size: int) -> Rows:
         """Return about ``size`` rows, evenly spread within each class, or all if there are fewer.
 
         Rare classes get more than their share.
         """
-        counts = self._class_counts(size, favour_rare=True)
-        ranks = np.concatenate([np.arange(count) for count in counts])
-        return Sample(self.rows_at(self._places(counts)), ranks)
+        return self.rows_at(self._places(self._class_counts(size, favour_rare=True)))
 
     def fair_sample(self, size: int) -> Rows:
         """Return about ``size`` rows, in which each class has its own share."""

@@ -20,7 +20,6 @@ from pm_copula.data.source import InMemory, Source
 from pm_copula.data.table import Table
 from pm_copula.models import explanation
 from pm_copula.models.fit import Fit
-from pm_copula.models.printing import listed
 from pm_copula.models.query import query_table
 from pm_copula.models.query.base import Query, encoded_features, provenance
 from pm_copula.models.query.targets import common_grid
@@ -30,6 +29,7 @@ from pm_copula.models.sampling.gaps import fitted_gaps
 from pm_copula.models.sampling.patterns import Patterns
 from pm_copula.models.sampling.wording import described_rules
 from pm_copula.models.stored_types import STORED_TYPES, SavedModel
+from pm_copula.models.wording import described_density, described_rows
 from pm_copula.storage import file
 
 
@@ -44,14 +44,16 @@ class Model(ABC):
     patterns_ = Patterns()
 
     @abstractmethod
-    def _fit(self, source: Source) -> Fit: ...
+    def _fit(self, source: Source, like: Any = None) -> Fit:
+        """Fit a source; only to predict, under the choices of the fit that it is to be ``like``."""
 
-    @abstractmethod
-    def _details(self) -> dict[str, Any]: ...
+    def _details(self) -> dict[str, Any]:
+        return {}
 
-    def _fit_to_predict(self, source: Source) -> Fit:
-        """Fit, leaving out what a model can that predictions do not need."""
-        return self._fit(source)
+    @property
+    def temperature_(self) -> float:
+        """What ``log_density`` is divided by before Bayes' rule."""
+        return 1 / self.state_.power
 
     def fit(
         self,
@@ -121,7 +123,10 @@ class Model(ABC):
             raise ValueError(f"{type(self).__name__} requires y: a column's name, or its values.")
 
     def _schema(self, table: Table, like: Schema | None = None) -> Schema:
-        schema = Schema.of(table, self._classifies, self.kinds, getattr(self, "bounds", None), like)
+        bounds = getattr(self, "bounds", None)
+        if bounds is not None and not self._classifies and table.label is not None:
+            bounds = {table.label.name: bounds}
+        schema = Schema.of(table, self._classifies, self.kinds, bounds, like)
         label = schema.label
         if label and (
             (len(label.levels) == 1 and not like)
@@ -239,8 +244,7 @@ class Model(ABC):
     ) -> xr.DataArray:
         """Give the log density of each row's features, with no temperature.
 
-        Bayes' rule on it need not give the probabilities of ``predict``, which are tuned on
-        held-out rows. In ``YADA`` this is the generative fit, and they are the discriminative one.
+        ``predict`` is Bayes' rule on it, divided by ``temperature_``.
 
         Parameters
         ----------
@@ -265,7 +269,7 @@ class Model(ABC):
         """
         label = target if label is None else label
         density = self._ask(_log_density, X, covariates, obs_cov, progressbar, label=label)
-        return density.rename("log_density").assign_attrs(method=self._state.method)
+        return density.rename("log_density").assign_attrs(method=self._state.density.method)
 
     def confidence(
         self,
@@ -289,7 +293,7 @@ class Model(ABC):
         Returns
         -------
         Dataset
-            ``p_value``, the chance of a less ordinary row, ``mahalanobis`` and ``label``. ``YADA``
+            ``p_value``, the chance of a row of lower density, ``mahalanobis`` and ``label``. ``YADA``
             adds its paper's scores, ``empirical`` and ``chi2``, and the others ``f_tail``, that
             chance under their own t distribution.
 
@@ -315,7 +319,7 @@ class Model(ABC):
         covariates: Any = None,
         obs_cov: Any = None,
     ) -> xr.Dataset:
-        """Split the log odds of one label against another into parts that add up.
+        """Share the log odds of one label against another among the features.
 
         Parameters
         ----------
@@ -331,8 +335,9 @@ class Model(ABC):
         Returns
         -------
         Dataset
-            ``contribution (obs, feature)``, ``dependence`` and ``prior`` sum to ``log_odds``, and
-            are free of units. ``marginal_log_likelihood`` is the YADA paper's score, which is not.
+            ``contribution (obs, feature)``, which includes interactions, ``dependence``, which no
+            feature can be credited with, and ``prior`` sum to ``log_odds``. ``alone`` is what each
+            feature says by itself, and ``marginal_log_likelihood`` the YADA paper's score.
 
         Examples
         --------
@@ -450,7 +455,7 @@ class Model(ABC):
         *,
         covariates: Any = None,
         obs_cov: Any = None,
-        draws: int = 1000,
+        draws: int = 400,
         random_seed: Any = None,
         progressbar: bool = True,
     ) -> Any:
@@ -460,7 +465,7 @@ class Model(ABC):
         ----------
         X, y, covariates, obs_cov, progressbar
             As in ``fit``; they do not change the posterior. ``y`` defaults to the label's column.
-        draws : int, default 1000
+        draws : int, default 400
             How many draws in all.
         random_seed : int or Generator, optional
             The seed of the draws.
@@ -571,7 +576,7 @@ class Model(ABC):
         if np.isnan(row.label).any() or np.isnan(row.covariates).any():
             needed = [column.name for column in schema.columns[len(schema.features) :]]
             raise ValueError(f"dist needs a value of each of {needed}.")
-        return self._state.dist(row)
+        return self._state.density.dist(row)
 
     def encode(self, X: Any) -> xr.DataArray:
         """Give a table's features as the numbers that ``dist`` describes.
@@ -635,24 +640,9 @@ class Model(ABC):
         head = f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in changed.items())})"
         if not hasattr(self, "state_"):
             return head
-        details = _described(self.state_) | self._details()
+        details = described_rows(self.state_) | self._details() | described_density(self.state_)
         lines = [f"  {key}: {value}" for key, value in details.items()]
         return "\n".join([head, *lines, *described_rules(self.state_.schema, self.patterns_)])
-
-
-def _described(fit: Fit) -> dict[str, str]:
-    """Describe the rows, the label and the covariates."""
-    schema = fit.schema
-    lines = {
-        "fitted on": f"{fit.labels.strata.sum():,.0f} rows of {len(schema.features):,} features"
-    }
-    if schema.label:
-        lines |= fit.labels.described(schema.label)
-    if schema.covariates:
-        lines["covariates"] = listed(column.name for column in schema.covariates)
-    if schema.empty:
-        lines["set aside, having no value"] = listed(schema.empty.values())
-    return lines
 
 
 def _log_density(query: Query, label: Any) -> xr.DataArray:

@@ -34,8 +34,7 @@ class Classifier(Model):
     ) -> xr.DataArray:
         """Give the posterior probability of each class.
 
-        It is tuned on held-out rows, so it need not be Bayes' rule on ``log_density``. For this
-        ``YADA`` has a discriminative fit beside its generative one, and the two can be far apart.
+        It is Bayes' rule on ``log_density`` divided by ``temperature_``.
 
         Parameters
         ----------

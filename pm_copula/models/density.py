@@ -79,5 +79,8 @@ class ParameterDraws(Protocol):
     def variables(self) -> xr.Dataset:
         """Return them as a ``posterior`` group."""
 
+    def replicated(self, rng: np.random.Generator, rows: Rows) -> Iterator[tuple[Array, Array]]:
+        """Go through the draws, with the rows' log likelihood and their replicates."""
+
     def __iter__(self) -> Iterator[Density]:
         """Go through the densities that they make. Of each, use ``log_density`` and ``draw``."""

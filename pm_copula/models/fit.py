@@ -1,127 +1,134 @@
-"""What every fitted model offers to the code that all models share."""
+"""A fitted model: one density, one temperature, and what held-out rows showed of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Self
 
 import numpy as np
-import xarray as xr
 
-from pm_copula.closed_form.calibration.presence import Presence
+from pm_copula.closed_form.calibration.class_errors import ClassErrors
+from pm_copula.closed_form.calibration.distortion import Distortion
+from pm_copula.closed_form.calibration.typicality import Reference, p_values
 from pm_copula.closed_form.core.arrays import Array
 from pm_copula.closed_form.targets.quadrature import LogDensity
 from pm_copula.data.schema import Rows, Schema
-from pm_copula.models.labels import Classes, Labels, Targets
-from pm_copula.models.track_record import TrackRecord
+from pm_copula.models.density import Density
+from pm_copula.models.training import Sampling, strata
+
+# Half a vote for each class keeps a unanimous ensemble short of certainty.
+PRIOR_VOTES = 0.5
 
 
 @dataclass(frozen=True)
-class ParameterDraws:
-    """Draws of the parameters and, for given rows, each draw's log likelihood and replicates."""
+class Fit:
+    """Bayes' rule takes the ``density`` to a ``power``.
 
-    posterior: xr.Dataset
-    of_rows: Iterator[tuple[Array, Array]]
+    Attributes
+    ----------
+    labels
+        The training rows of each class, or the training targets.
+    surprises
+        How surprising each class's held-out rows were; none where no rows were held out.
+    errors
+        How the predictions of those rows erred; None to take the fit as exact.
+    """
 
-
-class Fit(Protocol):
-    """The distribution of a row given its label and covariates: frozen, and in plain arrays."""
+    density: Density
+    labels: Any
+    power: float = 1.0
+    surprises: tuple[Reference, ...] = ()
+    errors: ClassErrors | Distortion | None = None
+    sampling: Sampling | None = None
 
     @property
     def schema(self) -> Schema:
         """The columns."""
-
-    @property
-    def labels(self) -> Labels:
-        """The training rows of each class, or the training targets."""
+        return self.density.schema
 
     @property
     def cells_per_row(self) -> int:
         """About how many numbers it takes to score a row, which sets the size of blocks."""
+        return self.density.cells_per_row
 
-    @property
-    def method(self) -> str:
-        """Whether log densities are exact, or else the name of the approximation."""
-
-    @property
-    def presence(self) -> Presence | None:
-        """How many training rows had each feature; None to take every cell at face value."""
-
-    @property
-    def track_record(self) -> TrackRecord | None:
-        """How the fit erred on held-out rows; None to take it as exact."""
-
-    def feature_log_likelihood(self, rows: Rows) -> tuple[Array, float]:
-        """Return each feature's own log density at ``rows.label``, and the likelihood's power."""
-
-    def confidence(self, rows: Rows) -> dict[str, Array]:
-        """Tell how ordinary each row is at ``rows.label``."""
-
-    def draw(self, rng: np.random.Generator, rows: Rows, mass: float) -> Array:
-        """Draw features at ``rows.label``, given the known features: the same ones in all rows."""
-
-    def suited_to(self, rows: Rows) -> "Fit":
-        """Return the part of the fit that can take the rows' variances: usually all of it."""
-
-    def within(self, low: Array, high: Array) -> "Fit":
-        """Confine each missing feature to its closed range, as far as the fit can.
-
-        ``draw`` and the densities in each class then condition on the ranges. Callers draw again
-        where a value is outside, so a fit may also return itself.
-        """
-
-    def complete(self, rng: np.random.Generator, rows: Rows) -> Array:
-        """Draw features at ``rows.label``, given the features that each row has."""
-
-    def parameter_draws(self, rng: np.random.Generator, draws: int, rows: Rows) -> ParameterDraws:
-        """Draw from the posterior of the parameters."""
-
-    def encode(self, rows: Rows) -> tuple[Array, list]:
-        """Return the features as ``dist`` takes them, and the names of their columns."""
-
-    def dist(self, row: Rows) -> Any:
-        """Return the PyMC distribution of the features of one row."""
-
-
-class ClassFit(Fit, Protocol):
-    """A fit whose label is one of a few classes. Without a label there is the one class 0."""
-
-    @property
-    def labels(self) -> Classes:
-        """The training rows of each class."""
+    def within(self, low: Array, high: Array) -> Self:
+        """Confine each missing feature to its closed range, as far as the density can."""
+        return replace(self, density=self.density.within(low, high))
 
     def class_log_likelihood(self, rows: Rows) -> Array:
-        """Return what Bayes' rule weighs the classes by, temperature included."""
+        """Return what Bayes' rule weighs the classes by, ``(rows, classes)``."""
+        return self.power * self.density.at_labels(rows)
 
-    def class_log_density(self, rows: Rows) -> Array:
-        """Return the log density of the features in each class."""
-
-    def own_log_density(self, rows: Rows) -> Array:
-        """Return the same in the class ``rows.label`` alone."""
-
-    def simulate(self, rng: np.random.Generator, draws: int) -> Rows:
-        """Draw so many rows of each class in turn, from the very density of that class."""
-
-
-def class_evidence(fit: ClassFit, rows: Rows) -> Array:
-    """Return ``class_log_likelihood``, with no class judged by what it has hardly seen."""
-    if fit.presence is None:
-        return fit.class_log_likelihood(rows)
-
-    def score(features: Array) -> Array:
-        return fit.class_log_likelihood(replace(rows, features=features))
-
-    return fit.presence.log_likelihood(score, rows.features)
-
-
-class TargetFit(Fit, Protocol):
-    """A fit whose label is a number."""
-
-    @property
-    def labels(self) -> Targets:
-        """The training targets."""
-
-    def target_log_likelihood(self, rows: Rows, tempered: bool = True) -> LogDensity:
+    def target_log_likelihood(
+        self, rows: Rows, tempered: bool = True, exact: bool = False
+    ) -> LogDensity:
         """Return the likelihood of the target: as Bayes' rule uses it, or as a plain density."""
+        # The function outlives this fit in cross-validation, so it must not refer to it.
+        log_density, power = self.density.at_labels(rows, exact), self.power if tempered else 1.0
+        return lambda target, chosen: power * log_density(target, chosen)
 
-    def target_logp(self, rows: Rows) -> Callable[[Any, Any], Any]:
-        """Return the tempered likelihood for PyMC, as a function of the features and the target."""
+    def log_likelihood(self, rows: Rows) -> Array:
+        """Return the tempered likelihood at ``rows.label``."""
+        return self.power * self.density.log_density(rows)
+
+    def confidence(self, rows: Rows) -> dict[str, Array]:
+        """Rank each row's surprise at ``rows.label`` among those of held-out rows."""
+        surprise, measures = self.density.typicality(rows)
+        if self.surprises:
+            p_value = p_values(self.surprises, strata(self.schema, rows), surprise, present(rows))
+        else:
+            rarest = 1 / (self.labels.strata.sum() + 1)
+            p_value = measures.get("f_tail", measures.get("chi2"))  # type: ignore[assignment]
+            p_value = np.where(np.isinf(surprise), np.minimum(p_value, rarest), p_value)
+        return {"p_value": p_value, **measures}
+
+
+@dataclass(frozen=True)
+class YADAFit(Fit):
+    """A fit that may weigh the classes by another of the YADA paper's rules, on the same density.
+
+    ``subsets``, ``(members, features)``, marks the features of each member of an ensemble, and
+    ``distances`` are those of each class's held-out rows.
+    """
+
+    rule: str = "likelihood"
+    subsets: Array | None = None
+    distances: tuple[Reference, ...] = ()
+
+    def class_log_likelihood(self, rows: Rows) -> Array:
+        """Return what Bayes' rule weighs the classes by, ``(rows, classes)``."""
+        if self.rule == "ensemble":
+            assert self.subsets is not None
+            return log_votes([self.density.at_labels(only(rows, kept)) for kept in self.subsets])
+        if self.rule == "mahalanobis":
+            each = (replace(rows, label=np.full(len(rows), k)) for k in range(len(self.labels)))
+            distances = [self.density.typicality(part).measures["mahalanobis"] for part in each]
+            return -self.power / 2 * np.column_stack(distances) ** 2
+        return super().class_log_likelihood(rows)
+
+    def confidence(self, rows: Rows) -> dict[str, Array]:
+        """Add the paper's rank of the distance among held-out rows."""
+        measures = super().confidence(rows)
+        empirical = measures["chi2"].copy()
+        for k, reference in enumerate(self.distances):
+            own = rows.classes == k
+            empirical[own] = reference.p_value(
+                measures["mahalanobis"][own] ** 2, present(rows)[own]
+            )
+        return measures | {"empirical": empirical}
+
+
+def log_votes(members: Sequence[Array]) -> Array:
+    """Return the log of each class's share of the members' votes; a tie splits a vote."""
+    winners = [each == each.max(axis=1, keepdims=True) for each in members]
+    votes = sum(each / each.sum(axis=1, keepdims=True) for each in winners) + PRIOR_VOTES
+    return np.log(votes / votes.sum(axis=1, keepdims=True))
+
+
+def only(rows: Rows, features: Array) -> Rows:
+    """Blank all but the marked features."""
+    return replace(rows, features=np.where(features, rows.features, np.nan))
+
+
+def present(rows: Rows) -> Array:
+    """Return the share of its features that each row has."""
+    return (~np.isnan(rows.features)).mean(axis=1)

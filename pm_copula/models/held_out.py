@@ -1,76 +1,167 @@
-"""Training rows, each scored by a fit that did not see it. They exist only while fitting."""
+"""Training rows, each scored by a density that was fitted without it. All choices rest on these."""
 
-from dataclasses import dataclass
-from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from pm_copula.closed_form.calibration.class_errors import ClassErrors
 from pm_copula.closed_form.calibration.distortion import Distortion
+from pm_copula.closed_form.calibration.temperature import (
+    Candidates,
+    best_power,
+    distrust,
+    target_nodes,
+)
+from pm_copula.closed_form.calibration.typicality import Reference
 from pm_copula.closed_form.core.arrays import Array, Index
-from pm_copula.closed_form.targets.quadrature import LogDensity
-from pm_copula.data.schema import Rows
-from pm_copula.models.folds import distinct_rows
-from pm_copula.models.track_record import ClassRecord
+from pm_copula.models.density import Density
+from pm_copula.models.fit import Fit, YADAFit, present
+from pm_copula.models.training import TrainingRows
 
+# Candidates for each held-out target: to compare settings, and to find the temperature.
+ROUGH_NODES = 32
+FINE_NODES = 128
+# Each row's likelihood is a whole curve, so this many tell as much as a classifier's thousands.
+MOST_TARGETS = 1_000
 # A line through fewer rows leaves too little to tell its error by.
 LEAST_TARGETS = 5
+# A more complex choice must gain so many standard errors.
+STANDARD_ERRORS = 1.0
+
+Fitted = TypeVar("Fitted", bound=Fit)
+
+
+class Loss(NamedTuple):
+    """The ``total`` loss of held-out rows at their best ``power``, and its part in each unit."""
+
+    total: float
+    power: float
+    by_unit: Array
+
+    def beats(self, simpler: "Loss") -> bool:
+        """Tell whether this is clearly less than the loss of a simpler choice, on the same rows."""
+        error = np.sqrt(len(self.by_unit)) * np.std(simpler.by_unit - self.by_unit)
+        return bool(simpler.total - self.total > STANDARD_ERRORS * error + 1e-3)
 
 
 @dataclass(frozen=True)
-class ScoredClasses:
-    """The ``folds``, and the ``(rows, classes)`` log likelihood of their rows, one after the other.
+class HeldOut:
+    """The ``folds`` of some training rows. A regressor's rows are tried at so many ``nodes``."""
 
-    It is what Bayes' rule weighs the classes by, before the temperature. ``tuned`` tells whether
-    these rows also chose the model's options.
-    """
+    training: TrainingRows
+    folds: Sequence[TrainingRows]
+    nodes: int = ROUGH_NODES
 
-    folds: list[Rows]
-    log_likelihood: Array
-    tuned: bool = True
+    @cached_property
+    def _joined(self) -> tuple[Index, Index, Array]:
+        """Each row's class and unit, and its weight, in which a person's rows add up to one row."""
+        classes, unit, weight, person = (
+            np.concatenate(part)
+            for part in zip(
+                *((f.classes, f.unit, f.rows.weights, f.weighted.person) for f in self.folds),
+                strict=True,
+            )
+        )
+        return classes, np.unique(unit, return_inverse=True)[1], weight * person.mean()
+
+    @cached_property
+    def targets(self) -> list[tuple[Array, Array]]:
+        """For each fold, its rows' true targets and then their candidates; and the prior's mass."""
+        prior = self.training.rows.label, self.training.rows.weights
+        each = ((f.rows.label, *target_nodes(f.rows.label, *prior, self.nodes)) for f in self.folds)
+        return [(np.column_stack([truth, nodes]), mass.T) for truth, nodes, mass in each]
 
     @property
-    def classes(self) -> Index:
-        """The true class of each row."""
-        return np.concatenate([rows.classes for rows in self.folds])
+    def has_targets(self) -> bool:
+        """Whether the label is a number."""
+        return self.training.schema.label is not None and not self.training.schema.classes
 
-    def track_record(self, power: float) -> ClassRecord:
-        """Return what the fit keeps of these rows, if it takes their likelihood to this power."""
-        distinct = np.concatenate(distinct_rows(self.folds))
-        log_likelihood = power * self.log_likelihood[distinct]
-        return ClassRecord.of(log_likelihood, self.classes[distinct], self.tuned)
+    def table(self, density: Density, number: int) -> Array:
+        """Score a fold's rows in each class, or at their ``targets``."""
+        found = density.at_labels(self.folds[number].rows, exact=False)
+        if not self.has_targets:
+            return found
+        return found(self.targets[number][0], np.arange(len(self.folds[number])))
 
+    def candidates(self, tables: Sequence[Array]) -> Candidates:
+        """Join the folds' tables."""
+        table = np.vstack(tables)
+        if not self.has_targets:
+            return Candidates.of_classes(table, *self._joined[::2])
+        return Candidates(
+            table[:, 1:].T, np.hstack([mass for _, mass in self.targets]), table[:, 0]
+        )
 
-@dataclass(frozen=True)
-class ScoredTargets:
-    """The ``folds``, and for each the log likelihood of its rows, before the temperature."""
-
-    folds: list[Rows]
-    log_likelihood: list[LogDensity]
-
-    def track_record(self, power: float) -> Distortion | None:
-        """Return what the fit keeps of these rows, if it takes their likelihood to this power."""
-        chosen = [np.flatnonzero(mask) for mask in distinct_rows(self.folds)]
-        targets = [rows.label[i] for rows, i in zip(self.folds, chosen, strict=True)]
-        every = np.concatenate(targets)
-        if len(every) < LEAST_TARGETS or np.ptp(every) == 0:
-            return None
-        each = zip(self.log_likelihood, chosen, strict=True)
-        return Distortion.of([partial(_tempered, *pair, power) for pair in each], targets)
-
-
-def _tempered(
-    log_likelihood: LogDensity, chosen: Index, power: float, target: Array, rows: Index
-) -> Array:
-    return power * log_likelihood(target, chosen[rows])
+    def loss(self, tables: Sequence[Array], of_features: float, power: float | None) -> Loss:
+        """Add the label's log loss to the features' own, which has the weight ``of_features``."""
+        _, unit, weight = self._joined
+        candidates = self.candidates(tables)
+        power = power or best_power(candidates, weight)
+        losses = weight * (candidates.losses(power) - of_features * candidates.at_truth)
+        return Loss(losses.sum() + distrust(power), power, np.bincount(unit, losses))
 
 
-Fitted = TypeVar("Fitted")
-Scores = TypeVar("Scores")
+def calibrated(
+    fit: Fitted,
+    training: TrainingRows,
+    folds: Sequence[tuple[TrainingRows, Density]],
+    power: float | None,
+    tuned: bool = True,
+) -> Fitted:
+    """Give a fit its temperature, unless the ``power`` is given, and what else its folds show.
+
+    If these rows ``tuned`` nothing else, Bayes' rule stays as it is unless they clearly speak
+    against it.
+    """
+    fit = replace(fit, power=power or 1.0, sampling=training.sampling)
+    if not folds:
+        return fit
+    fit = replace(fit, **_references(fit, folds))
+    if fit.schema.label is None:
+        return fit
+    rows = sum(len(part) for part, _ in folds)
+    share = 1 if fit.schema.classes else MOST_TARGETS / rows
+    parts = [part.thinned(int(np.ceil(share * len(part)))) for part, _ in folds]
+    held_out = HeldOut(training, parts, FINE_NODES)
+    others = [replace(fit, density=density, power=1.0) for _, density in folds]
+    if fit.schema.classes:
+        tables = [f.class_log_likelihood(p.rows) for f, p in zip(others, parts, strict=True)]
+    else:
+        tables = [held_out.table(f.density, number) for number, f in enumerate(others)]
+    best = held_out.loss(tables, 0.0, power)
+    if tuned or power or best.beats(held_out.loss(tables, 0.0, 1.0)):
+        fit = replace(fit, power=best.power)
+
+    effect = 1 + (training.design_effect - 1) * min(share, 1)
+    weights = np.concatenate([part.rows.weights for part in parts])
+    if fit.schema.classes:
+        true = np.concatenate([part.classes for part in parts])
+        errors: Any = ClassErrors.of(fit.power * np.vstack(tables), true, tuned, weights, effect)
+        return replace(fit, errors=errors)
+    targets = [part.rows.label for part in parts]
+    if len(weights) < LEAST_TARGETS or np.ptp(np.concatenate(targets)) == 0:
+        return fit
+    pairs = zip(others, parts, strict=True)
+    each = [replace(f, power=fit.power).target_log_likelihood(p.rows) for f, p in pairs]
+    return replace(fit, errors=Distortion.of(each, targets, weights, effect))
 
 
-class WithHeldOut(NamedTuple, Generic[Fitted, Scores]):
-    """A fit to all the rows, and its held-out rows; None where there are none to score."""
+def _references(fit: Fit, folds: Sequence[tuple[TrainingRows, Density]]) -> dict[str, Any]:
+    """Summarise how unusual each class's held-out rows are."""
+    found = [density.typicality(part.rows) for part, density in folds]
+    classes = np.concatenate([part.classes for part, _ in folds])
+    share = np.concatenate([present(part.rows) for part, _ in folds])
+    weight = np.concatenate([part.rows.weights for part, _ in folds])
 
-    fit: Fitted
-    held_out: Scores | None
+    def by_class(scores: list[Array]) -> tuple[Reference, ...]:
+        joined = np.concatenate(scores)
+        each = (classes == k for k in range(len(fit.schema.classes) or 1))
+        return tuple(Reference.of(joined[own], share[own], weight[own]) for own in each)
+
+    references = {"surprises": by_class([part.surprise for part in found])}
+    if isinstance(fit, YADAFit):
+        references["distances"] = by_class([part.measures["mahalanobis"] ** 2 for part in found])
+    return references

@@ -3,8 +3,8 @@
 import os
 
 from pm_copula.models.base import Model
-from pm_copula.models.linear.copula_classifier import CopulaClassifier
-from pm_copula.models.linear.copula_regressor import CopulaRegressor
+from pm_copula.models.copula_classifier import CopulaClassifier
+from pm_copula.models.copula_regressor import CopulaRegressor
 from pm_copula.models.linear.mbi import MBIClassifier, MBIRegressor
 from pm_copula.models.stored_types import STORED_TYPES
 from pm_copula.models.yada.model import YADA

@@ -34,29 +34,36 @@ class Distortion:
     covariance: Array
 
     @classmethod
-    def of(cls, log_likelihood: Sequence[LogDensity], targets: Sequence[Array]) -> "Distortion":
+    def of(
+        cls,
+        log_likelihood: Sequence[LogDensity],
+        targets: Sequence[Array],
+        weight: Array,
+        design_effect: float,
+    ) -> "Distortion":
         """Regress the posterior means of held-out rows, fold by fold, on their true ``targets``.
 
         Under a normal prior, the slope should be the share of the variance that the rows explain.
         """
         truth = np.concatenate(targets)
-        centre = truth.mean()
-        scale = truth.std()
+        share = weight / weight.sum()
+        centre = share @ truth
+        scale = np.sqrt(share @ (truth - centre) ** 2)
         each = [
             _posterior_moments(of_fold, len(true), centre, scale)
             for of_fold, true in zip(log_likelihood, targets, strict=True)
         ]
         estimate, sd = np.concatenate(each, axis=1)
-        explained = max(1 - np.mean(sd**2), LEAST_EXPLAINED)
+        explained = max(1 - share @ sd**2, LEAST_EXPLAINED)
 
         z = (truth - centre) / scale
         error = estimate / explained - z
         # The columns are orthogonal and of unit variance, so least squares is a mean.
         design = np.column_stack([np.ones(len(z)), z])
-        mean = design.T @ error / len(z)
-        leverage = (1 + z**2) / len(z)
+        mean = design.T @ (share * error)
+        leverage = (1 + z**2) * share
         residual = (error - design @ mean) / (1 - leverage).clip(min=1 / len(z))
-        influence = design * residual[:, None] / len(z)
+        influence = design * (share * residual)[:, None] * np.sqrt(design_effect)
         units = np.array([scale, 1])
         return cls(float(centre), units * mean, np.outer(units, units) * (influence.T @ influence))
 

@@ -1,65 +1,39 @@
-"""Which rows are held out, and how much work the choices made on them may take."""
-
-from collections.abc import Sequence, Sized
+"""Which rows are held out together."""
 
 import numpy as np
 
-from pm_copula.closed_form.core.arrays import Array, Index, divide
-from pm_copula.closed_form.core.order_statistics import evenly
+from pm_copula.closed_form.core.arrays import Array, Index
 
 # Enough to tell log losses apart to about 0.01 a row, which is finer than the grids.
 TUNING_ROWS = 4_000
-# From this many classes x features², scoring the rows takes seconds, so half as many are held out.
-COSTLY_ROW = 1e6
-# A fit to nine tenths of the rows is near enough to the fit to all.
-FOLDS = 10
-LEAST_FOLDS = 3
-# The multiplications, about a second's worth, that one candidate's factorisations may take.
-FACTORISING_BUDGET = 2e9
-# Up to this many cells, a further pass over the table takes a fraction of a second.
-SEARCH_CELLS = 2_000_000
-# Up to this many classes x features, smoothing them anew for every fold takes about a second.
-SEARCH_MARGINALS = 2_000
-# A search keeps, for each held-out row and class, the row's scores and about so many distances.
-KEPT_DISTANCES = 100
-# All that takes at most 800 MB.
-KEPT_CELLS = 100_000_000
+# The fold of rows that cannot be held out, because that would leave their class empty.
+NEVER = -1
 
 
-def tuning_rows(classes: int, features: int) -> int:
-    """Return how many rows to hold out: fewer where each is costly to score."""
-    return TUNING_ROWS if classes * features**2 < COSTLY_ROW else TUNING_ROWS // 2
+def places(key: Array, unit: Index, classes: Index) -> Array:
+    """Spread each class's units from 0 to 1, in the order of their least keys.
 
-
-def can_search(rows: float, classes: int, features: int) -> bool:
-    """Tell whether to try several smoothings: each costs a pass, and matters less for many rows."""
-    marginals = classes * features
-    return marginals <= SEARCH_MARGINALS and max(rows, marginals) * features <= SEARCH_CELLS
-
-
-def measured_rows(folds: Sequence[Sized], classes: int, features: int) -> list[Index]:
-    """Choose the rows of each fold that are measured from every class: all, if there is room."""
-    cells = sum(map(len, folds)) * classes * (features + KEPT_DISTANCES)
-    share = min(1, KEPT_CELLS / cells)
-    return [evenly(len(fold), int(np.ceil(share * len(fold)))) for fold in folds]
-
-
-def folds_of(ranks: Index, labels: Index, class_rows: Array, work: float) -> list[Index]:
-    """Split sampled rows so that each fold is at most a tenth of each class in the whole table.
-
-    Parameters
-    ----------
-    ranks, labels : (sampled rows,)
-        Each row's rank within its class, and its class. Targets count as the one class 0.
-    class_rows : (classes,)
-        The rows of each class in the whole table.
-    work : float
-        The multiplications that one fold's factorisations take. Very wide tables get fewer folds.
+    Any range of places is then a random set of whole units, with its share of every class.
     """
-    affordable = FACTORISING_BUDGET / work
-    most = int(np.clip(affordable, LEAST_FOLDS, FOLDS))
-    sampled = np.bincount(labels, minlength=len(class_rows))
-    largest_share = divide(sampled, class_rows).max()
-    count = min(most, int(np.ceil(FOLDS * largest_share)))
-    folds = [np.flatnonzero(ranks % count == fold) for fold in range(count)]
-    return [fold for fold in folds if len(fold)]
+    order = np.lexsort([key, unit])
+    leader = order[np.flatnonzero(np.diff(unit[order], prepend=-1))]
+    number = np.searchsorted(unit[leader], unit)
+    size = np.bincount(number)
+    stratum = classes[leader]
+    order = np.lexsort([key[leader], stratum])
+    total = np.bincount(stratum, size)
+    before = (np.cumsum(total) - total)[stratum[order]]
+    # The phase keeps a class of one unit from always taking the middle, and places off the edges.
+    phase = (key[leader][order] >> 11) * 2.0**-53
+    place = np.empty(len(leader))
+    place[order] = (np.cumsum(size[order]) - phase * size[order] - before) / total[stratum[order]]
+    return place[number]
+
+
+def folds_of(key: Array, unit: Index, classes: Index, count: int) -> Index:
+    """Give each row one of so many folds, or ``NEVER``."""
+    fold = (count * places(key, unit, classes)).astype(np.intp).clip(max=count - 1)
+    least, most = np.full(classes.max() + 1, count), np.full(classes.max() + 1, NEVER)
+    np.minimum.at(least, classes, fold)
+    np.maximum.at(most, classes, fold)
+    return np.where((least == most)[classes], NEVER, fold)

@@ -1,4 +1,4 @@
-"""How far apart held-out rows show each pair of classes to be.
+"""How far apart each pair of classes is: in a fit's own draws, and as held-out rows show.
 
 The Jensen-Shannon divergence in bits is one less the least log loss of telling two equally likely
 classes apart. Held-out rows measure that loss, and sampling error cannot flatter it.
@@ -9,6 +9,7 @@ Lin (1991). Divergence measures based on the Shannon entropy. IEEE Trans. Inf. T
 """
 
 import numpy as np
+from scipy.special import entr, expit
 
 from pm_copula.closed_form.core.arrays import Array, Index
 
@@ -16,6 +17,16 @@ from pm_copula.closed_form.core.arrays import Array, Index
 POWERS = 2 ** np.arange(-5, 2.1, 0.5)
 # The ceiling lies this many standard errors above the estimate, so it seldom cuts a true value.
 STANDARD_ERRORS = 1.5
+
+
+def jensen_shannon(log_density: Array) -> Array:
+    """Return the divergence in bits, from ``log_density[i, draw, j]`` of draws from class i."""
+    one_way = np.empty((len(log_density), len(log_density)))
+    for i, of_draws in enumerate(log_density):
+        gap = of_draws - of_draws[:, [i]]
+        # One less the entropy of "which of the two is it?": each draw's term lies in [0, 1].
+        one_way[i] = 1 - (entr(expit(gap)) + entr(expit(-gap))).mean(axis=0) / np.log(2)
+    return ((one_way + one_way.T) / 2).clip(0, 1)
 
 
 def separation_ceiling(log_likelihood: Array, true: Index) -> Array:

@@ -3,14 +3,12 @@
 Held-out rows cannot judge such a feature, because they lack it too.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import logsumexp
 
-from pm_copula.closed_form.core.arrays import Array, Index, Mask, divide, log
+from pm_copula.closed_form.core.arrays import Array, Index, Mask, divide
 
 # The error of a mean and a variance from fewer rows costs more than a typical feature tells.
 ENOUGH_FOR_A_MARGINAL = 15
@@ -19,8 +17,6 @@ COMPARABLE_SHARE = 1 / 3
 # A regression on the other features needs about two rows a coefficient, and some to spare.
 ROWS_PER_COEFFICIENT = 2
 SPARE_ROWS = 20
-# Each set of classes that alone know some features costs a further scoring of the rows.
-MOST_CIRCLES = 4
 
 
 @dataclass(frozen=True)
@@ -57,41 +53,6 @@ class Presence:
         """Whether each class has seen enough of each feature to be judged by it."""
         comparable = COMPARABLE_SHARE * self.seen.max(axis=1, keepdims=True)
         return self.seen >= np.minimum(ENOUGH_FOR_A_MARGINAL, comparable)
-
-    @property
-    def idle(self) -> Mask:
-        """Mark the features that tell no classes apart, since fewer than two know them."""
-        return self.known.sum(axis=0) < min(2, len(self.rows))
-
-    def judged(self, features: Array, labels: Index) -> Array:
-        """Hide the cells that each row's class does not know."""
-        return features if self.known.all() else np.where(self.known[labels], features, np.nan)
-
-    def log_likelihood(self, score: Callable[[Array], Array], features: Array) -> Array:
-        """Weigh the classes by ``score(features)``, each feature only among those that know it.
-
-        A class that does not know a feature takes the density that the others predict for it from
-        the rest of the row. The feature then neither helps nor harms that class.
-        """
-        common = self.known.all(axis=0)
-        if common.all():
-            return score(features)
-        base = score(np.where(common, features, np.nan))
-        total = base.copy()
-        for circle in self._circles():
-            own = (self.known == circle[:, None]).all(axis=0)
-            gain = (score(np.where(common | own, features, np.nan)) - base)[:, circle]
-            weight = base[:, circle] + log(self.rows[circle])
-            predicted = logsumexp(weight + gain, axis=1) - logsumexp(weight, axis=1)
-            total[:, circle] += gain
-            total[:, ~circle] += predicted[:, None]
-        return total
-
-    def _circles(self) -> Mask:
-        """Return the sets of classes that alone know some features, those with the most first."""
-        partly = ~self.known.all(axis=0) & ~self.idle
-        circles, features = np.unique(self.known[:, partly].T, axis=0, return_counts=True)
-        return circles[np.argsort(-features, kind="stable")[:MOST_CIRCLES]]
 
 
 def doubting_rows(seen: Array, rows: Array | float, coefficients: int) -> Array:

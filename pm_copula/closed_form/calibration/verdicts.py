@@ -34,19 +34,27 @@ DECIMALS = 6
 class Verdicts:
     """Each row's ``true`` class, its ``ranking`` of the two likeliest, and their log ``margin``.
 
-    Each row is ``worth`` so many independent ones.
+    Each row is ``worth`` so many independent ones, times any sampling ``weight``.
     """
 
     true: Index
     ranking: Index
     margin: Array
     worth: float
+    weight: Array | None = None
 
     @classmethod
-    def of(cls, log_likelihood: Array, true: Index, tuned: bool = True) -> "Verdicts":
+    def of(
+        cls, log_likelihood: Array, true: Index, tuned: bool, weight: Array, design_effect: float
+    ) -> "Verdicts":
         """Summarise ``(rows, classes)`` likelihoods, which may have ``tuned`` the model too."""
-        worth = TUNING_ROW_WORTH if tuned else ROW_WORTH
-        return cls(true, *_ranking_and_margin(log_likelihood), worth)
+        worth = (TUNING_ROW_WORTH if tuned else ROW_WORTH) / design_effect
+        return cls(
+            true,
+            *_ranking_and_margin(log_likelihood),
+            worth,
+            None if (weight == 1).all() else weight,
+        )
 
     def __add__(self, other: "Verdicts") -> "Verdicts":
         true = np.append(self.true, other.true)
@@ -55,7 +63,15 @@ class Verdicts:
         order = np.lexsort([margin, ranking[:, 0], true])
         size = min(len(true), max(TUNING_ROWS, len(self.true), len(other.true)))
         kept = order[evenly(len(order), size)]
-        return Verdicts(true[kept], ranking[kept], margin[kept], min(self.worth, other.worth))
+        weight = np.append(self.weights, other.weights)[kept]
+        return Verdicts(
+            true[kept], ranking[kept], margin[kept], min(self.worth, other.worth), weight
+        )
+
+    @property
+    def weights(self) -> Array:
+        """The sampling weights, which are 1 unless given."""
+        return np.ones(len(self.true)) if self.weight is None else self.weight
 
     def per_class(self, classes: int) -> Index:
         """Count the rows of each true class."""
@@ -75,7 +91,7 @@ class Verdicts:
         group = cells.group(self.ranking)
         for g in np.unique(group):
             cells.edges[g] = np.quantile(self.margin[group == g], np.arange(1, grades) / grades)
-        np.add.at(cells.counts, (self.true, cells.cell(self.ranking, self.margin)), 1)
+        np.add.at(cells.counts, (self.true, cells.cell(self.ranking, self.margin)), self.weights)
         return cells
 
 

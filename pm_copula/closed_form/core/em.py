@@ -20,7 +20,7 @@ MAX_LINKED_CELLS = 5_000
 
 
 def expected_values(
-    values: Array, mean: Array, noise: Gaussian, covariance: RowCovariance
+    values: Array, mean: Array, noise: Gaussian, covariance: RowCovariance, weight: Array
 ) -> tuple[Array, Array]:
     """Fill NaN cells with their conditional means; return also the scatter that this leaves out.
 
@@ -35,9 +35,10 @@ def expected_values(
         for part, expected in noise.condition(residual, missing):
             residual[part.cells] = expected
             pairs = part.columns[:, :, None] * size + part.columns[:, None, :]
-            unseen += np.bincount(pairs.ravel(), part.covariance.ravel(), size * size)
+            hidden = part.covariance * weight[part.rows, None, None]
+            unseen += np.bincount(pairs.ravel(), hidden.ravel(), size * size)
     elif missing.any():
-        unseen = _fill_linked(residual, missing, noise, covariance)
+        unseen = weight.mean() * _fill_linked(residual, missing, noise, covariance)
     return np.where(missing, mean + residual, values), unseen.reshape(size, size)
 
 

@@ -12,6 +12,7 @@ from pm_copula.closed_form.core.arrays import Array, Index, Mask, blocks
 STRIP = 200
 # Below this size, halving a triangle saves less than its overhead.
 SMALL_TRIANGLE = 64
+SMALL_STACK = 5_000
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,10 @@ class Gaussian:
         """Multiply complete rows by the precision."""
         return values @ self.precision
 
+    def times(self, values: Array) -> Array:
+        """Undo ``solve``."""
+        return values @ self.covariance
+
     def whiten(self, values: Array) -> Array:
         """Decorrelate complete rows."""
         size = len(self.covariance)
@@ -101,23 +106,10 @@ class Gaussian:
 
     def unknowns(self, unknown: Mask, cells_per_column: int = 0) -> Iterator[Unknown]:
         """Go through the incomplete rows in batches of bounded size."""
-        counts = unknown.sum(axis=1)
-        for count in np.unique(counts[counts > 0]):
-            group = np.flatnonzero(counts == count)
-            # Rows with the same pattern go side by side, and share one inverse.
-            packed = np.ascontiguousarray(np.packbits(unknown[group], axis=1))
-            _, pattern = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_inverse=True)
-            order = np.argsort(pattern, kind="stable")
-            for block in blocks(len(group), count * (count + cells_per_column)):
-                rows = group[order[block]]
-                columns = np.nonzero(unknown[rows])[1].reshape(len(rows), count)
-                _, first, same = np.unique(
-                    pattern[order[block]], return_index=True, return_inverse=True
-                )
-                precision = self.precision_among(columns[first])
-                covariance = np.linalg.inv(precision)
-                log_det = -np.linalg.slogdet(precision).logabsdet
-                yield Unknown(rows, columns, covariance[same], log_det[same])
+        for rows, columns, first, same in gap_batches(unknown, cells_per_column):
+            precision = self.precision_among(columns[first])
+            log_det = -np.linalg.slogdet(precision).logabsdet
+            yield Unknown(rows, columns, np.linalg.inv(precision)[same], log_det[same])
 
     def condition(
         self, values: Array, unknown: Mask, cells_per_column: int = 0
@@ -127,6 +119,20 @@ class Gaussian:
             known = np.where(unknown[part.rows], 0, values[part.rows])
             pull = np.take_along_axis(self.solve(known), part.columns, axis=1)
             yield part, -np.einsum("rij,rj->ri", part.covariance, pull)
+
+    def expected(self, values: Array) -> Array:
+        """Put the NaN cells of rows at their conditional means."""
+        unknown = np.isnan(values)
+        expected = np.where(unknown, 0, values)
+        if unknown.all():
+            return expected
+        if (kept := self.worth_keeping(unknown)) is not None:
+            seen = self.marginal(kept)
+            expected[:, kept] = seen.solve(seen.expected(values[:, kept]))
+            return np.where(unknown, self.times(expected), values)
+        for part, mean in self.condition(values, unknown):
+            expected[part.cells] = mean
+        return expected
 
     def distance(self, values: Array, unknown: Mask | None = None) -> tuple[Array, Array]:
         """Return the squared Mahalanobis distance and the log determinant of what is known."""
@@ -143,19 +149,56 @@ class Gaussian:
         return np.einsum("ij,ij->i", white, white), log_det
 
 
+def gap_batches(
+    unknown: Mask, cells_per_column: int = 0, copies: int = 1
+) -> Iterator[tuple[Index, Index, Index, Index]]:
+    """Go through rows that lack equally many cells, in batches that fit so many ``copies``.
+
+    Yields the rows, their unknown columns, the first row of each pattern, and each row's pattern.
+    """
+    counts = unknown.sum(axis=1)
+    for count in np.unique(counts[counts > 0]):
+        group = np.flatnonzero(counts == count)
+        # Rows with the same pattern go side by side, and share one inverse.
+        pattern = _pattern_numbers(unknown[group])
+        order = np.argsort(pattern, kind="stable")
+        for block in blocks(len(group), copies * count * (count + cells_per_column)):
+            rows = group[order[block]]
+            _, first, same = np.unique(
+                pattern[order[block]], return_index=True, return_inverse=True
+            )
+            yield rows, np.nonzero(unknown[rows])[1].reshape(len(rows), count), first, same
+
+
+def patterns(known: Mask) -> Iterator[tuple[Index, Index]]:
+    """Go through the rows that have the same columns, with those columns; skip empty rows."""
+    pattern = np.zeros(len(known), np.intp) if known.all() else _pattern_numbers(known)
+    order = np.argsort(pattern, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(pattern[order])) + 1):
+        if len(rows) and known[rows[0]].any():
+            yield rows, np.flatnonzero(known[rows[0]])
+
+
+def _pattern_numbers(marks: Mask) -> Index:
+    packed = np.ascontiguousarray(np.packbits(marks, axis=1))
+    return np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_inverse=True)[1]
+
+
 def lower_inverse(factor: Array) -> Array:
-    """Invert a lower-triangular matrix, by halves.
+    """Invert lower-triangular matrices, by halves.
 
     SciPy can do this, but it has its own BLAS, whose idle threads stall NumPy's.
     """
-    if len(factor) <= SMALL_TRIANGLE:
-        unit = 1 / factor.diagonal()
-        return np.tril(np.linalg.inv(factor * unit[:, None])) * unit
-    half = len(factor) // 2
+    size = factor.shape[-1]
+    # LAPACK takes a stack one matrix at a time, and matrix products take it all at once.
+    if size <= (SMALL_TRIANGLE if factor.size < SMALL_STACK else 1):
+        unit = 1 / np.einsum("...ii->...i", factor)[..., None]
+        return unit if size == 1 else np.tril(np.linalg.inv(factor * unit)) * unit.mT
+    top, bottom = slice(size // 2), slice(size // 2, None)
     inverse = np.zeros_like(factor)
-    inverse[:half, :half] = lower_inverse(factor[:half, :half])
-    inverse[half:, half:] = lower_inverse(factor[half:, half:])
-    inverse[half:, :half] = -inverse[half:, half:] @ factor[half:, :half] @ inverse[:half, :half]
+    first = inverse[..., top, top] = lower_inverse(factor[..., top, top])
+    second = inverse[..., bottom, bottom] = lower_inverse(factor[..., bottom, bottom])
+    inverse[..., bottom, top] = -second @ factor[..., bottom, top] @ first
     return inverse
 
 
@@ -170,17 +213,17 @@ def ball_normal(rng: np.random.Generator, shape: tuple[int, ...], mass: float = 
     return noise * radius / np.linalg.norm(noise, axis=-1, keepdims=True)
 
 
-def draw_covariances(rng: np.random.Generator, Omega: Array, nu: float, draws: int) -> Array:
-    """Draw inverse-Wishart matrices by Bartlett's decomposition, as roots ``R`` of ``R @ R.T``.
+def draw_covariances(
+    rng: np.random.Generator, Omega: Array, nu: Array, shares: Array | None = None
+) -> Array:
+    """Draw an inverse-Wishart matrix for each ``nu``, as a root ``R`` of ``R @ R.T``.
 
-    SciPy's ``invwishart`` gives no roots, and importing it would slow the start-up.
+    Bartlett's decomposition regresses each column on those before it. ``shares``, ``(size, size)``,
+    says that each variance and slope rests on only that share of the rows.
     """
-    size = len(Omega)
-    roots = rng.standard_normal((draws, size, size))
-    diagonal = np.arange(size)
-    roots[:, diagonal, diagonal] = np.sqrt(rng.chisquare(nu - diagonal, (draws, size)))
-    factor = np.linalg.cholesky(Omega)
-    for block in blocks(draws, size * size):
-        bartlett = np.tril(roots[block])
-        roots[block] = factor @ np.linalg.inv(bartlett).mT
-    return roots
+    size = Omega.shape[-1]
+    shares = np.ones((size, size)) if shares is None else shares
+    bartlett = np.tril(rng.standard_normal((len(nu), size, size))) / np.sqrt(shares)
+    df = (nu[:, None] - size + 1 + np.arange(size)) * shares.diagonal()
+    np.einsum("kii->ki", bartlett)[:] = np.sqrt(rng.chisquare(df) / shares.diagonal())
+    return np.linalg.cholesky(Omega) @ lower_inverse(bartlett)

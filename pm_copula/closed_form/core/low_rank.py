@@ -197,6 +197,11 @@ class LowRankGaussian(Gaussian):
         scale = self._spectrum.scale
         return self._spectrum.to_power(values / scale, -1) / scale
 
+    def times(self, values: Array) -> Array:
+        """Undo ``solve``."""
+        scale = self._spectrum.scale
+        return self._spectrum.to_power(values * scale, 1) * scale
+
     def whiten(self, values: Array) -> Array:
         """Decorrelate complete rows."""
         return self._spectrum.to_power(values / self._spectrum.scale, -0.5)

@@ -27,7 +27,7 @@ class Moments:
     ``(columns, columns)``, are weighted by ``P``.
     """
 
-    count: int
+    count: float
     weight: float
     mean: Array
     scatter: Symmetric
@@ -35,9 +35,16 @@ class Moments:
 
     @classmethod
     def of(
-        cls, *parts: Array, covariance: RowCovariance | None = None, wide: bool = False
+        cls,
+        *parts: Array,
+        covariance: RowCovariance | None = None,
+        wide: bool = False,
+        weight: Array | None = None,
     ) -> "Moments":
-        """Summarise the columns of ``parts``, side by side; if ``wide``, with a ``LowRank``."""
+        """Summarise the columns of ``parts``, side by side; if ``wide``, with a ``LowRank``.
+
+        Rows count by their sampling ``weight``.
+        """
         count = len(parts[0])
         edges = np.cumsum([1] + [part.shape[1] for part in parts])
         columns = edges[-1] - 1
@@ -49,18 +56,20 @@ class Moments:
         for part, start, stop in zip(parts, edges, edges[1:], strict=False):
             np.subtract(part, part[0], out=shifted[:, start:stop])
         white = shifted if covariance is None else covariance.whiten(shifted)
+        white = white if weight is None else white * np.sqrt(weight)[:, None]
         if wide:
             ones = white[:, 0]
-            weight = float(ones @ ones)
-            shift = ones @ white[:, 1:] / weight
+            total = float(ones @ ones)
+            shift = ones @ white[:, 1:] / total
             scatter: Symmetric = low_rank.scatter_of(white[:, 1:] - np.outer(ones, shift))
         else:
             gram = white.T @ white
-            weight = gram[0, 0]
-            shift = gram[0, 1:] / weight
-            scatter = gram[1:, 1:] - weight * np.outer(shift, shift)
+            total = gram[0, 0]
+            shift = gram[0, 1:] / total
+            scatter = gram[1:, 1:] - total * np.outer(shift, shift)
         mean = np.concatenate([part[0] for part in parts]) + shift
-        return cls(count, weight, mean, scatter, 0.0 if covariance is None else covariance.log_det)
+        log_det = 0.0 if covariance is None else covariance.log_det
+        return cls(count if weight is None else float(weight.sum()), total, mean, scatter, log_det)
 
     @classmethod
     def empty(cls, columns: int, wide: bool) -> "Moments":

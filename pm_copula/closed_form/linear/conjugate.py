@@ -5,18 +5,21 @@ References
 Soch and Allefeld. Multivariate Bayesian inversion for classification and regression.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from pm_copula.closed_form.core.arrays import Array, divide
+from pm_copula.closed_form.core.arrays import Array, blocks, divide
 from pm_copula.closed_form.core.gaussian import Gaussian, draw_covariances
-from pm_copula.closed_form.core.low_rank import Symmetric, gaussian
+from pm_copula.closed_form.core.low_rank import LowRank, Symmetric, gaussian
 
 # An eigenvalue of a correlation matrix below this is an exact linear dependence.
 COLLINEAR = 1e-10
+# Beyond this, the covariance of a wide table takes too long to draw, and stays at its mean.
+MOST_DRAWN_FEATURES = 1_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,28 +74,16 @@ class ConjugatePrior:
 
 
 @dataclass(frozen=True)
-class Posterior:
-    """A normal-Wishart distribution for the centred design ``[1, x - centre]``.
+class Coefficients:
+    """A normal distribution of coefficients for the centred design ``[1, x - centre]``.
 
-    ``M`` is ``(1 + regressors, features)`` and ``Omega`` is ``(features, features)``. ``spread``
-    is the inverse of ``Lambda``; directions that collinearity leaves open have none.
+    ``M`` is ``(1 + regressors, features)``. ``spread`` is the inverse of ``Lambda``; directions that
+    collinearity leaves open have none.
     """
 
     centre: Array
     M: Array
     spread: Array
-    Omega: Symmetric
-    nu: float
-
-    @cached_property
-    def noise(self) -> Gaussian:
-        """``Omega``, factorised."""
-        return gaussian(self.Omega)
-
-    @property
-    def df(self) -> float:
-        """The degrees of freedom of the predictive multivariate t."""
-        return self.nu - len(self.Omega) + 1
 
     def centred(self, design: Array) -> Array:
         """Return ``[1, x - centre]``."""
@@ -114,11 +105,66 @@ class Posterior:
         values, vectors = np.linalg.eigh(divide(self.spread, np.outer(scale, scale)))
         return scale[:, None] * vectors * np.sqrt(values.clip(min=0))
 
-    def draw(self, rng: np.random.Generator, draws: int) -> tuple[Array, Array]:
-        """Draw centred coefficients, ``(draws, *M.shape)``, and roots of the covariance."""
-        roots = draw_covariances(rng, np.asarray(self.Omega), self.nu, draws)
-        noise = rng.standard_normal((draws, *self.M.shape))
-        return self.M + self.spread_root @ noise @ roots.mT, roots
+    def of_last(self, count: int) -> "Coefficients":
+        """Return the effects of the last regressors alone, about their centre."""
+        M, spread = (
+            np.pad(self.M[-count:], ((1, 0), (0, 0))),
+            np.pad(self.spread[-count:, -count:], (1, 0)),
+        )
+        return Coefficients(self.centre[-count:], M, spread)
+
+    def drawn(self, rng: np.random.Generator, root: Array) -> "Coefficients":
+        """Draw known coefficients, given a root of the noise's covariance."""
+        M = self.M + self.spread_root @ rng.standard_normal(self.M.shape) @ root.T
+        return Coefficients(self.centre, M, 0 * self.spread)
+
+
+@dataclass(frozen=True)
+class Posterior(Coefficients):
+    """A normal-Wishart distribution, whose ``Omega`` is ``(features, features)``."""
+
+    Omega: Symmetric
+    nu: float
+
+    @cached_property
+    def noise(self) -> Gaussian:
+        """``Omega``, factorised."""
+        return gaussian(self.Omega)
+
+    @property
+    def df(self) -> float:
+        """The degrees of freedom of the predictive multivariate t."""
+        return self.nu - len(self.Omega) + 1
+
+    def draws(
+        self, rng: np.random.Generator, draws: int, seen: Array, design_effect: float
+    ) -> Iterator[tuple[Array, Gaussian]]:
+        """Draw centred coefficients and the noise.
+
+        Each feature's regression on the fuller ones rests on the share of the rows that have ``seen``
+        it, and rows count as ``design_effect`` times fewer.
+        """
+        size = len(seen)
+        worth = seen.clip(min=1 / self.nu) / design_effect
+        if size > MOST_DRAWN_FEATURES and isinstance(self.Omega, LowRank):
+            noise = gaussian(self.Omega / (self.df - 2))
+            for _ in range(draws):
+                error = noise.colour(rng.standard_normal(self.M.shape)) / np.sqrt(worth)
+                yield self.M + self.spread_root @ error, noise
+            return
+        order = np.argsort(-seen, kind="stable")
+        shares = worth[order, None] * np.where(np.eye(size), 1, seen[order])
+        # With fewer rows than features, a drawn covariance would have no mean.
+        shares = shares.clip(min=min(1, (size + 2) / self.df))
+        Omega = np.asarray(self.Omega)[np.ix_(order, order)]
+        for block in blocks(draws, size * (size + len(self.M))):
+            count = block.stop - block.start
+            roots = draw_covariances(rng, Omega, np.full(count, self.nu), shares)[
+                :, np.argsort(order)
+            ]
+            white = rng.standard_normal((count, *self.M.shape)) / np.sqrt(worth[order])
+            B = self.M + self.spread_root @ white @ roots.mT
+            yield from zip(B, map(Gaussian, roots @ roots.mT), strict=True)
 
 
 def inverse_root(scatter: Array) -> Array:

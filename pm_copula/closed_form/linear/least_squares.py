@@ -25,7 +25,6 @@ from pm_copula.closed_form.linear.conjugate import (
     inverse_root,
     positive_definite,
 )
-from pm_copula.closed_form.linear.damping import Damping
 
 # Shares of a feature's sum of squares. A residual below the first is rounding error; the second
 # keeps Omega clear of that error, and the third keeps the prior's variance clear of the second.
@@ -72,24 +71,15 @@ class Shrinkage:
 
 
 class EffectDirections(NamedTuple):
-    """The label's ``effects``, ``(directions, features)``, along its canonical directions.
+    """The label's effects along its canonical directions, in units of one row's noise.
 
-    Each is measured so that its sampling error is as large as one row's noise. ``signal`` is its
-    squared length. A label's centred regressors times ``to_directions`` give its place along them.
-    ``information``, of this ``rank``, is the regressors' scatter given the covariates.
+    ``signal`` is the squared length of each. ``information``, of this ``rank``, is the regressors'
+    scatter given the covariates.
     """
 
-    effects: Array
     signal: Array
-    to_directions: Array
     information: Array
     rank: int
-
-    def scaling(self, factors: Array) -> Damping:
-        """Return the map of the regressors that multiplies each direction's effect by a factor."""
-        changed = factors != 1
-        along = self.to_directions[:, changed]
-        return Damping(along * (factors[changed] - 1), along.T @ self.information)
 
 
 @dataclass(frozen=True)
@@ -126,7 +116,7 @@ class LeastSquares:
         )
 
     @property
-    def df(self) -> int:
+    def df(self) -> float:
         """The residual degrees of freedom."""
         return self.moments.count - self.rank
 
@@ -153,7 +143,7 @@ class LeastSquares:
     def shrinkage(self, effects: int) -> Shrinkage:
         """Choose the default prior by the evidence; the first ``effects`` regressors are shrunk."""
         standardised = low_rank.rescaled(self.residual, self.variances**-0.5)
-        eigenvalues = _as_if_complete(standardised, self.df)
+        eigenvalues = _as_if_complete(standardised, self.df if isinstance(self.df, int) else 0)
         if self.df >= len(eigenvalues) and eigenvalues[-1] > COLLINEAR:
             # An exact dependence among features would make the evidence infinite at no weight.
             eigenvalues = eigenvalues[eigenvalues > COLLINEAR * self.df]
@@ -180,14 +170,8 @@ class LeastSquares:
         information = scatter[own, own] - taken @ taken.T
         root = inverse_root(information)
         standardised = root.T @ information @ self.M[1 : effects + 1]
-        turn, lengths, _ = np.linalg.svd(noise.whiten(standardised), full_matrices=False)
-        return EffectDirections(
-            effects=turn.T @ standardised,
-            signal=lengths**2,
-            to_directions=root @ turn,
-            information=information,
-            rank=root.shape[1],
-        )
+        lengths = np.linalg.svd(noise.whiten(standardised), compute_uv=False)
+        return EffectDirections(lengths**2, information, root.shape[1])
 
     def prior_scatter(self, prior: Shrinkage) -> Array:
         """Return what the default prior adds to the diagonal of ``Omega``."""
@@ -275,7 +259,7 @@ def _as_if_complete(scatter: Symmetric, df: int) -> Array:
     return np.pad(spanned + beyond / df, (len(eigenvalues) - df, 0))
 
 
-def _best_weight(eigenvalues: Array, df: int) -> float:
+def _best_weight(eigenvalues: Array, df: float) -> float:
     """Maximise the evidence of ``df`` residual rows whose scatter has these eigenvalues."""
     size = len(eigenvalues)
     steps = np.arange(size)

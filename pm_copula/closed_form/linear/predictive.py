@@ -16,7 +16,6 @@ from pm_copula.closed_form.core.arrays import Array, Index, Mask, divide
 from pm_copula.closed_form.core.gaussian import Gaussian, Unknown
 from pm_copula.closed_form.core.student import student_log_density
 from pm_copula.closed_form.linear.conjugate import Posterior
-from pm_copula.closed_form.linear.damping import Damping
 
 # A row that leaves less than this share of its variance to the others alone fixes a parameter.
 SINGULAR_WITHOUT_ROW = 1e-7
@@ -95,21 +94,16 @@ class ClassMeans:
     spread: Array
 
     @classmethod
-    def of(cls, posterior: Posterior, classes: int, damping: Damping | None) -> "ClassMeans":
+    def of(cls, posterior: Posterior, classes: int) -> "ClassMeans":
         """Work them out for a design whose first regressors are the class indicators."""
 
         def from_average(matrix: Array) -> Array:
             own = matrix[1 : 1 + classes]
-            own = damping.of_coefficients(own) if damping else own
             return own - posterior.centre[:classes] @ own
 
         reach = posterior.spread[0] + from_average(posterior.spread)
         spread = reach[:, 0] + from_average(reach.T).diagonal()
         return cls(from_average(posterior.M), reach, spread)
-
-    def take(self, k: int) -> "ClassMeans":
-        """Return one class."""
-        return ClassMeans(self.effects[[k]], self.reach[[k]], self.spread[[k]])
 
 
 @dataclass(frozen=True)
@@ -224,13 +218,6 @@ class AtTargets:
         Q += _outer(moved, moved / (gap - own)[:, None])
         log_det = self.log_det + np.log1p(-own / gap)
         return replace(self, Q=Q, C=self.C + _outer(reach, shift), log_det=log_det, df=self.df - 1)
-
-    def damped(self, damping: Damping | None) -> "AtTargets":
-        """Return the forms under smaller effects of the target."""
-        if damping is None:
-            return self
-        matrix = damping.of_regressors(np.eye(self.Q.shape[1]))
-        return replace(self, Q=matrix @ self.Q @ matrix.T, C=matrix @ self.C @ matrix.T)
 
     def log_density(self, b: Array) -> Array:
         """Return the log density at each of ``(rows or 1, candidates, regressors)``."""

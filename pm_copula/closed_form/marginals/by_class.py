@@ -22,6 +22,9 @@ FARTHEST_SCORE = 40
 # Small pieces keep the spline's many temporaries in the processor's cache, and under 128 KiB,
 # from where Dask's workers map each one anew.
 PIECE_CELLS = 16_000
+# Marginals resolve scores up to here, and so many halvings take that down to rounding error.
+LAST_SCORE = 37.0
+HALVINGS = 52
 
 
 def normal_score(below: Array, above: Array) -> Array:
@@ -33,13 +36,11 @@ def normal_score(below: Array, above: Array) -> Array:
 class ClassMarginals:
     """``masses[k, j]`` are class k's on column j's atoms; the last slot is the continuous part's.
 
-    ``masses`` borrow a little from the other classes, so none is zero; ``frequencies`` do not.
-    ``curve`` has a row for each class and each column that is not discrete.
+    ``masses`` borrow a little from the other classes, so none is zero. ``curve`` has a row for each class and each column that is not discrete.
     """
 
     layout: Layout
     masses: Array
-    frequencies: Array
     curve: Curve | None
     smoothing: str | tuple[str, str]
 
@@ -56,14 +57,8 @@ class ClassMarginals:
         common = common / common.sum(axis=1, keepdims=True)
         seen = hits.sum(axis=2, keepdims=True)
         masses = (hits + PRIOR_ROWS * common) / (seen + PRIOR_ROWS)
-        frequencies = np.where(seen > 0, divide(hits, seen), common)
         curve = None if layout.discrete.all() else class_curves(layout, counts.histogram, smoothing)
-        return cls(layout, masses, frequencies, curve, smoothing)
-
-    @cached_property
-    def as_seen(self) -> "ClassMarginals":
-        """The marginals for synthetic rows, in which a class has no atom that it lacked."""
-        return replace(self, masses=self.frequencies)
+        return cls(layout, masses, curve, smoothing)
 
     def with_tails(self, tails: tuple[str, str]) -> "ClassMarginals":
         """Return the marginals with other models of what lies beyond their splines."""
@@ -85,18 +80,37 @@ class ClassMarginals:
             self._spread(cells, self.atom_scores[k], score, 0.0),
         )
 
-    def scores(self, cells: Cells, k: int) -> Array:
-        """Return each cell's mean score, 0 where it is missing."""
-        return self._spread(cells, self.atom_scores[k], self._on_curve(cells, k)[1], 0.0)
+    def read(self, cells: Cells, k: int) -> tuple[Array, Array, Array, Array]:
+        """Return each cell's mean score, the ends that it allows, and the log slope at a point.
 
-    def intervals(self, cells: Cells, k: int) -> tuple[Array, Array]:
-        """Return the range of scores that each cell allows: a point, an interval or all."""
-        _, score = self._on_curve(cells, k)
+        A missing cell has a score of NaN, and allows the whole line.
+        """
+        log_density, score = self._on_curve(cells, k)
         lower, upper = self.atom_intervals
         return (
+            self._spread(cells, self.atom_scores[k], score, np.nan),
             self._spread(cells, lower[k], score, -np.inf),
             self._spread(cells, upper[k], score, np.inf),
+            self._spread(cells, 0 * self.masses[k], log_density - normal_logpdf(score), 0.0),
         )
+
+    def score_range(self, low: Array, high: Array, k: int) -> Array:
+        """Return the ends of the scores whose values lie in each column's closed range.
+
+        Where there are none, the first is above the second.
+        """
+        below = np.full((2, len(low)), -LAST_SCORE)
+        above = -below
+        for _ in range(HALVINGS):
+            middle = (below + above) / 2
+            first, last = self.values(middle, k)
+            too_high = np.array([first >= low, last > high])
+            above = np.where(too_high, middle, above)
+            below = np.where(too_high, below, middle)
+        lower = np.where(below[0] == -LAST_SCORE, -np.inf, above[0])
+        upper = np.where(above[1] == LAST_SCORE, np.inf, below[1])
+        is_empty = above[0] >= below[1]
+        return np.where(is_empty, [[1.0], [-1.0]], [lower, upper])
 
     def values(self, scores: Array, k: int) -> Array:
         """Map normal scores to values."""

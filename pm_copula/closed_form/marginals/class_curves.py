@@ -1,4 +1,4 @@
-"""The continuous part of every class's marginals, at each degree of smoothing."""
+"""The continuous part of every class's marginals, by kernels, a normal or the empirical cdf."""
 
 from dataclasses import replace
 
@@ -11,23 +11,16 @@ from pm_copula.closed_form.marginals.empirical import empirical_curve
 from pm_copula.closed_form.marginals.histogram import Histogram
 from pm_copula.closed_form.marginals.kernels import (
     KERNEL_REACH,
-    SCOTT,
     Kernels,
     kernel_curve,
     local_kernels,
-    scale_at,
 )
 from pm_copula.closed_form.marginals.knots import Knots
 from pm_copula.closed_form.marginals.layout import Layout
-from pm_copula.closed_form.marginals.points import Bulk, Points
+from pm_copula.closed_form.marginals.points import Points
 
-# From a close fit to a normal with one variance for all classes, as in LDA.
-SMOOTHINGS = ("local", "scott", "wide", "normal", "pooled")
-# The bandwidth, in deviations, is the rows to this power. "wide" lies between Scott and a normal.
-EXPONENTS = {"scott": SCOTT, "wide": SCOTT / 3}
 # Smoother curves need fewer knots.
 LOCAL_KNOTS = Knots(65, by_mass=0.25)
-KERNEL_KNOTS = Knots(25)
 NORMAL_KNOTS = Knots(33)
 # A normal marginal keeps just enough of the heavy t to make every value possible.
 NORMAL_T_ROWS = 0.01
@@ -74,10 +67,6 @@ def class_curves(layout: Layout, histogram: Histogram, smoothing: str | tuple[st
         kernels = local_kernels(points, bulk, scale)
         walls = np.where(np.isfinite(walls), walls, _walls_at_edges(kernels))
         return kernel_curve(kernels, LOCAL_KNOTS, walls, bounds)
-    if smoothing in EXPONENTS:
-        kernels = _even_kernels(points, bulk, scale, EXPONENTS[smoothing])
-        return kernel_curve(kernels, KERNEL_KNOTS, bounds, bounds)
-    scale = np.sqrt(within) if smoothing == "pooled" else scale
     one = Points.exact(bulk.mean, bulk.rows)
     normal = Kernels(one, scale, one.bulk(), scale)
     return kernel_curve(normal, NORMAL_KNOTS, bounds, bounds, NORMAL_T_ROWS)
@@ -108,19 +97,6 @@ def _hidden(points: Points, lone: Mask, centre: Array, scale: Array, walls: Arra
     rounded = centre + step * (np.rint((points.location - centre) / step - phase) + phase)
     location = np.where(lone, rounded.clip(walls[:, :1], walls[:, 1:]), points.location)
     return replace(points, location=location)
-
-
-def _even_kernels(points: Points, bulk: Bulk, scale: Array, exponent: float) -> Kernels:
-    """Give the bulk one bandwidth, and draw its points in so that the variance is kept."""
-    share = points.count**exponent
-    keep = np.where(bulk.far, 1, np.sqrt((1 - share**2).clip(min=0)))
-    location = bulk.mean + keep * (points.location - bulk.mean)
-    drawn_in = Points(location, points.weight, keep**2 * points.variance)
-    coarse = drawn_in.coarsened(share * scale)
-    reach = np.where(bulk.far, 0, abs(points.location - bulk.mean)).max(axis=1, keepdims=True)
-    far = bulk.far.any(axis=1, keepdims=True) & (abs(coarse.location - bulk.mean) > reach)
-    bulk = bulk._replace(far=far)
-    return Kernels(coarse, share * scale_at(coarse, bulk, scale), bulk, scale)
 
 
 def _walls_at_edges(kernels: Kernels) -> Array:

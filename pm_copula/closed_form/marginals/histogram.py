@@ -50,15 +50,22 @@ class Histogram:
 
     @classmethod
     def of(
-        cls, edges: Array, values: Array, column: Index, layer: Index | int = 0, layers: int = 1
+        cls,
+        edges: Array,
+        values: Array,
+        column: Index,
+        layer: Index | int = 0,
+        layers: int = 1,
+        weight: Array | None = None,
     ) -> "Histogram":
         """Summarise ``values``, each in its layer and column; ``edges`` are padded with inf."""
         cell = locate(edges, column, values)
         offset = values - edges.take(cell)
         cell = cell + layer * edges.size
+        each = 1 if weight is None else weight
         count, total, square = (
             np.bincount(cell, weights, layers * edges.size).astype(float).reshape(-1, *edges.shape)
-            for weights in (None, offset, offset**2)
+            for weights in (weight, each * offset, each * offset**2)
         )
         return cls(edges, count, total, square)
 
@@ -68,14 +75,6 @@ class Histogram:
             self.count + other.count,
             self.total + other.total,
             self.square + other.square,
-        )
-
-    def __sub__(self, other: "Histogram") -> "Histogram":
-        return Histogram(
-            self.edges,
-            self.count - other.count,
-            self.total - other.total,
-            self.square - other.square,
         )
 
     def points(self) -> Points:

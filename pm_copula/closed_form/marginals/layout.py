@@ -63,9 +63,11 @@ class Counts:
         histogram = self.histogram + other.histogram
         return Counts(self.rows + other.rows, self.on_atom + other.on_atom, histogram)
 
-    def __sub__(self, other: "Counts") -> "Counts":
-        histogram = self.histogram - other.histogram
-        return Counts(self.rows - other.rows, self.on_atom - other.on_atom, histogram)
+    def pooled(self) -> "Counts":
+        """Return the counts of all classes as one."""
+        parts = self.histogram.count, self.histogram.total, self.histogram.square
+        histogram = Histogram(self.histogram.edges, *(part.sum(axis=0)[None] for part in parts))
+        return Counts(self.rows.sum()[None], self.on_atom.sum(axis=0)[None], histogram)
 
 
 @dataclass(frozen=True)
@@ -87,9 +89,9 @@ class Layout:
 
     @classmethod
     def of(
-        cls, sample: Array, labels: Index, declared: Sequence[Declared]
+        cls, sample: Array, labels: Index, declared: Sequence[Declared], person: Index
     ) -> tuple["Layout", Array]:
-        """Choose the atoms, and the edges of the histograms, from a sample."""
+        """Choose the atoms, and the edges of the histograms, from a sample of people's rows."""
         order = np.argsort(labels, kind="stable")
         parts = np.split(sample[order], np.flatnonzero(np.diff(labels[order])) + 1)
         by_class = [np.sort(part.T, axis=1) for part in parts]
@@ -97,7 +99,7 @@ class Layout:
         for j, column in enumerate(declared):
             classes = [part[j, : part[j].searchsorted(SKIPPED)] for part in by_class]
             pooled = np.concatenate(classes)
-            found = point_masses(classes, column, partial(is_shared, sample, j))
+            found = point_masses(classes, column, partial(is_shared, sample[:, j], person))
             atoms.append(found)
             commonest.append(np.append((pooled[:, None] == found).sum(axis=0), 0).argmax())
             edges.append(_edges(classes, found))
@@ -117,6 +119,12 @@ class Layout:
         """Mark the columns in which the whole table hit only atoms."""
         discrete = self.has_atoms & (counts.histogram.count.sum(axis=(0, 2)) == 0)
         return replace(self, discrete=discrete, rows=float(counts.rows.sum()))
+
+    def constants(self, counts: Counts) -> Array:
+        """Return the one value that each column had, or NaN if it had several."""
+        hit = counts.on_atom.sum(axis=0) > 0
+        is_constant = (hit.sum(axis=1) == 1) & (counts.histogram.count.sum(axis=(0, 2)) == 0)
+        return np.where(is_constant, self.atoms[np.arange(len(hit)), hit.argmax(axis=1)], np.nan)
 
     @property
     def has_atoms(self) -> Mask:
@@ -172,26 +180,31 @@ class Layout:
         """Minus the log probability given to an unseen value: that of half a row."""
         return float(np.log(2 * self.rows))
 
-    def count(self, edges: Array, classes: int, values: Array, labels: Index) -> Counts:
+    def count(
+        self, edges: Array, classes: int, values: Array, labels: Index, weight: Array | None = None
+    ) -> Counts:
         """Summarise some rows."""
         cells = self.cells(values)
         width, slots = self.atoms.shape
-        rows = np.bincount(labels, minlength=classes).astype(float)
-        listed = np.concatenate(
-            [cells.on_atom, cells.on_curve, cells.skipped, np.flatnonzero(cells.missing)]
-        )
-        others = np.bincount(
-            labels[listed // width] * width + listed % width, None, classes * width
+
+        def weights(cells: Index) -> Array | None:
+            return None if weight is None else weight[cells // width]
+
+        rows = np.bincount(labels, weight, classes).astype(float)
+        listed = [cells.on_atom, cells.on_curve, cells.skipped, np.flatnonzero(cells.missing)]
+        others = np.concatenate(listed)
+        place = labels[others // width] * width + others % width
+        unlisted = rows[:, None] - np.bincount(place, weights(others), classes * width).reshape(
+            classes, -1
         )
         place = labels[cells.on_atom // width] * self.atoms.size + cells.atom
-        on_atom = np.bincount(place, None, classes * self.atoms.size).reshape(classes, width, slots)
-        on_atom = on_atom.astype(float)
+        on_atom = np.bincount(place, weights(cells.on_atom), classes * self.atoms.size)
+        on_atom = on_atom.reshape(classes, width, slots).astype(float)
         # Every cell that is not listed lies on its column's commonest atom.
-        on_atom[:, np.arange(width), self.commonest] += rows[:, None] - others.reshape(classes, -1)
+        on_atom[:, np.arange(width), self.commonest] += unlisted * (unlisted > 1e-9 * rows[:, None])
         layers = labels[cells.on_curve // width]
-        return Counts(
-            rows, on_atom, Histogram.of(edges, cells.value, cells.column, layers, classes)
-        )
+        smooth = cells.value, cells.column, layers, classes, weights(cells.on_curve)
+        return Counts(rows, on_atom, Histogram.of(edges, *smooth))
 
 
 def _edges(classes: list[Array], atoms: Array) -> Array:

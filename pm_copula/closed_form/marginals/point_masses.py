@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pm_copula.closed_form.core.arrays import Array, Mask
+from pm_copula.closed_form.core.arrays import Array, Index, Mask
 
 # A column is discrete if it has at most so many values, with at least so many rows a value. The
 # first covers a Likert item in a small study, and the second the months of a year.
@@ -15,9 +15,9 @@ HEAVY_SHARE = 0.2
 # A lighter one is a spike if it is the commonest, and this many times as common as its neighbours.
 SPIKE_SHARE = 0.02
 SPIKE_HEIGHT = 8
-# A value is no single person's if this many different rows have it, or very many equal ones.
+# A value is no single person's if this many people have it, or more rows than a person has.
 DIFFERENT_ROWS = 3
-MANY_ROWS = 20
+MANY_ROWS = 100
 
 
 class Declared(NamedTuple):
@@ -56,14 +56,10 @@ def point_masses(
     return values[found | on_bound | (commonest & (column.kind == "mixed"))]
 
 
-def is_shared(sample: Array, j: int, value: float) -> bool:
-    """Tell whether a value of column ``j`` belongs to more than a person or two."""
-    having = np.flatnonzero(sample[:, j] == value)
-    # With one column, equal rows are just equal values.
-    if len(having) >= MANY_ROWS or sample.shape[1] == 1:
-        return True
-    rows = np.nan_to_num(sample[having], nan=-np.inf)
-    return len(np.unique(rows, axis=0)) >= DIFFERENT_ROWS
+def is_shared(column: Array, person: Index, value: float) -> bool:
+    """Tell whether a value belongs to more than a person or two."""
+    having = column == value
+    return having.sum() >= MANY_ROWS or len(np.unique(person[having])) >= DIFFERENT_ROWS
 
 
 def _is_discrete(counts: Array) -> bool:

@@ -91,6 +91,13 @@ class Warp:
         with np.errstate(invalid="ignore"):
             return np.diff(self.scores) / np.diff(self.knots)
 
+    @property
+    def log_unit(self) -> Array:
+        """About the entropy of each column: that of a normal of its mean width a score."""
+        last = np.arange(len(self.size)), self.size - 1
+        width = (self.knots[last] - self.knots[:, 0]) / (self.scores[last] - self.scores[:, 0])
+        return np.log(np.sqrt(2 * np.pi * np.e) * width)
+
     def _beyond(self, x: Array, table: Array) -> list[tuple[tuple[Index, Index], Array, Array]]:
         column, slopes, sides = np.arange(len(self.size)), self.slopes, []
         for edge, slope, past in (

@@ -1,25 +1,29 @@
 """The density of a fitted multivariate linear model, on the features or on their normal scores."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
 
-from pm_copula.closed_form.calibration.optimism import Optimism, optimism
-from pm_copula.closed_form.calibration.presence import Presence
-from pm_copula.closed_form.core.arrays import Array, Index
-from pm_copula.closed_form.core.student import student_log_density
-from pm_copula.closed_form.linear.class_noise import ClassNoise
+from pm_copula.closed_form.core.arrays import Array, Index, log_sum
+from pm_copula.closed_form.core.student import student_draw, student_log_density
 from pm_copula.closed_form.linear.conjugate import Posterior
-from pm_copula.closed_form.linear.damping import Damping
-from pm_copula.closed_form.linear.predictive import AtClasses, AtTargets, ClassMeans, Unlabelled
+from pm_copula.closed_form.linear.predictive import (
+    AtClasses,
+    AtTargets,
+    ClassMeans,
+    Unlabelled,
+    f_tail,
+)
 from pm_copula.closed_form.targets.quadrature import LogDensity
 from pm_copula.data.schema import Rows, Schema
+from pm_copula.models.density import Typicality
 from pm_copula.models.linear.design import Design
 from pm_copula.models.linear.estimation import Estimate
+from pm_copula.models.linear.posterior import LinearDraws
+from pm_copula.models.table_like import TableLike
 
 # Scoring a row makes about this many temporary copies of its features and candidates.
 TEMPORARIES = 4
@@ -27,19 +31,15 @@ TEMPORARIES = 4
 
 @dataclass(frozen=True)
 class LinearDensity:
-    """The predictive of a row is a multivariate t.
+    """The predictive of a row is a multivariate t; ``df`` gives it other tails than its own.
 
-    Bayes' rule takes it to a ``power``, with the label's effects lessened by ``damping``. The
-    joined models give it heavier tails, by ``df``, and a ``noise`` covariance for each class.
+    Parameters are drawn as if from ``design_effect`` times fewer rows.
     """
 
     design: Design
-    labels: Any  # Classes or Targets, as the design has no basis or has one
     estimate: Estimate
-    power: float = 1.0
-    damping: Damping | None = None
     df: float | None = None
-    noise: ClassNoise | None = None
+    design_effect: float = 1.0
     method = "exact"
 
     @property
@@ -54,34 +54,14 @@ class LinearDensity:
         candidates = size**2 if self.design.basis else 2 * size
         return TEMPORARIES * (len(self.design.feature_coding.source) + candidates)
 
-    @property
-    def presence(self) -> Presence | None:
-        """How many rows had each feature. Only the default prior heeds it."""
-        return self.estimate.worth.presence if self.estimate.shrinkage else None
-
-    def optimism(self) -> Optimism:
-        """Work out by how much the posterior under the default prior overrates its evidence."""
-        fitted = self.estimate
-        if fitted.shrinkage is None:
-            return Optimism(1.0, None)
-        fit, kept = fitted.statistics.regression(self.design)
-        seen = fitted.worth.seen(self.design)[kept]
-        return optimism(fit, fitted.shrinkage, self.design.label_size, seen)
-
     @cached_property
-    def posteriors(self) -> list[Posterior]:
-        """One posterior for all rows, or one for each class."""
-        shared = self.estimate.posterior
+    def predictive(self) -> Posterior:
+        """The posterior whose predictive this is."""
+        own = self.estimate.posterior
         if self.df is None:
-            return [shared]
-        covariances = self.noise.covariance if self.noise else [shared.Omega / (shared.df - 2)]
-        nu = self.df + len(shared.Omega) - 1
-        return [replace(shared, Omega=matrix * (self.df - 2), nu=nu) for matrix in covariances]
-
-    def by_noise(self, rows: Rows) -> Iterator[tuple[int, Index]]:
-        """Go through the positions of the rows that share one of ``posteriors``."""
-        which = rows.classes if self.noise else np.zeros(len(rows), int)
-        return ((k, np.flatnonzero(which == k)) for k in np.unique(which))
+            return own
+        Omega = own.Omega * ((self.df - 2) / (own.df - 2))
+        return replace(own, Omega=Omega, nu=self.df + len(Omega) - 1)
 
     def values(self, rows: Rows) -> Array:
         """Return the features that the posterior describes."""
@@ -95,108 +75,141 @@ class LinearDensity:
         """Return each cell's log Jacobian, which all labels share."""
         warp = self.design.warp
         if warp is None:
-            return np.zeros((len(rows), len(self.estimate.kept)))
+            return np.zeros((len(rows), 1))
         return self._kept(warp.log_slope(self.design.feature_coding.expand(rows.features)))
 
     def unlabelled(self, rows: Rows, values: Array) -> Unlabelled:
         """Pair the ``values`` of rows with their centred covariates."""
-        centre = self.estimate.posterior.centre[self.design.label_size :]
+        centre = self.predictive.centre[self.design.label_size :]
         covariates = self.design.covariate_coding.expand(rows.covariates) - centre
         return Unlabelled(values, covariates, rows.covariance.variances)
 
     def _averaged(self, rows: Rows, function: Callable[[Rows], Array]) -> Array:
         """Average a log density over the missing covariates."""
-        return _log_sum([weight + function(part) for weight, part in self.design.completions(rows)])
+        each = [share + function(part) for share, part in self.design.completions(rows)]
+        return log_sum(np.array(each), axis=0)
 
-    def at_classes(self, rows: Rows, values: Array, means: ClassMeans) -> Array:
-        """Return the ``(rows, classes)`` log density of ``values`` about the classes' ``means``."""
-        unlabelled = self.unlabelled(rows, values)
-        if not self.noise:
-            return AtClasses.of(self.posteriors[0], means, unlabelled).log_density()
-        each = (
-            AtClasses.of(posterior, means.take(k), unlabelled)
-            for k, posterior in enumerate(self.posteriors)
-        )
-        return np.hstack([part.log_density() for part in each])
+    def at_classes(self, rows: Rows, values: Array) -> AtClasses:
+        """Measure the ``values`` of rows from each class."""
+        return AtClasses.of(self.predictive, self.class_means, self.unlabelled(rows, values))
 
-    def _class_log_density(self, rows: Rows, damping: Damping | None) -> Array:
-        values = self.values(rows)
-        means = ClassMeans.of(self.estimate.posterior, self.design.label_size, damping)
-        return self._averaged(rows, lambda part: self.at_classes(part, values, means))
+    @cached_property
+    def class_means(self) -> ClassMeans:
+        """The classes' effects."""
+        return ClassMeans.of(self.predictive, self.design.label_size)
 
-    def class_log_likelihood(self, rows: Rows) -> Array:
-        """Return what Bayes' rule weighs the classes by."""
-        return self.power * self._class_log_density(rows, self.damping)
-
-    def class_log_density(self, rows: Rows) -> Array:
-        """Return the log density of the features in each class."""
-        jacobian = self.log_slopes(rows).sum(axis=1, keepdims=True)
-        return self._class_log_density(rows, None) + jacobian
-
-    def own_log_density(self, rows: Rows) -> Array:
-        """Return the log density of the features in each row's own class."""
-        return self.class_log_density(rows)[np.arange(len(rows)), rows.classes]
+    def at_targets(self, rows: Rows, values: Array) -> AtTargets:
+        """Prepare the ``values`` of rows for any target."""
+        return AtTargets.of(self.predictive, self.design.label_size, self.unlabelled(rows, values))
 
     @property
     def basis_centre(self) -> Array:
         """What is taken off the target's regressors; the constant stays 1."""
-        return np.append(self.estimate.posterior.centre[: self.design.label_size - 1], 0)
+        return np.append(self.predictive.centre[: self.design.label_size - 1], 0)
 
-    def at_targets(self, rows: Rows, values: Array) -> AtTargets:
-        """Prepare the ``values`` of rows for any target."""
-        size = self.design.label_size
-        return AtTargets.of(self.posteriors[0], size, self.unlabelled(rows, values))
-
-    def target_log_likelihood(self, rows: Rows, tempered: bool = True) -> LogDensity:
-        """Return the likelihood of the target: tempered, or as the features' own density."""
+    def at_labels(self, rows: Rows, exact: bool = True) -> Any:
+        """Return the ``(rows, classes)`` log densities, or a function of the target."""
         values = self.values(rows)
-        power = self.power if tempered else 1.0
-        damping = self.damping if tempered else None
-        jacobian = np.zeros(len(rows)) if tempered else self.log_slopes(rows).sum(axis=1)
-        parts = [
-            (weight, self.at_targets(part, values).damped(damping))
-            for weight, part in self.design.completions(rows)
-        ]
+        jacobian = self.log_slopes(rows).sum(axis=1, keepdims=True)
+        if self.design.basis:
+            return self._of_targets(rows, values, jacobian)
+        return jacobian + self._averaged(rows, lambda x: self.at_classes(x, values).log_density())
+
+    def _of_targets(self, rows: Rows, values: Array, jacobian: Array) -> LogDensity:
+        parts = [(share, self.at_targets(x, values)) for share, x in self.design.completions(rows)]
         # The function outlives this fit in cross-validation, so it must not refer to it.
-        basis = self.design.basis
-        centre = self.basis_centre
+        basis, centre = self.design.basis, self.basis_centre
         assert basis is not None
 
-        def log_likelihood(target: Array, chosen: Index) -> Array:
+        def log_density(target: Array, chosen: Index) -> Array:
             regressors = basis(target) - centre
-            each = [weight + part.take(chosen).log_density(regressors) for weight, part in parts]
-            return power * _log_sum(each) + jacobian[chosen, None]
+            each = [share + part.take(chosen).log_density(regressors) for share, part in parts]
+            return (each[0] if len(each) == 1 else log_sum(np.array(each), 0)) + jacobian[chosen]
 
-        return log_likelihood
+        return log_density
 
-    def predicted(self, rows: Rows, damping: Damping | None = None) -> tuple[Array, Array]:
+    def log_density(self, rows: Rows) -> Array:
+        """Return each row's log density at its own label."""
+        found, every = self.at_labels(rows), np.arange(len(rows))
+        return (
+            found(rows.label[:, None], every)[:, 0]
+            if self.design.basis
+            else found[every, rows.classes]
+        )
+
+    def predicted(self, rows: Rows) -> tuple[Array, Array]:
         """Return the means at the rows' labels, and the factor ``c`` of their scale."""
-        posterior = self.estimate.posterior
-        design = self.design.regressors(rows)
-        if damping:
-            own = slice(self.design.label_size)
-            centre = posterior.centre[own]
-            design[:, own] = centre + damping.of_regressors(design[:, own] - centre)
-        return posterior.predict(design, rows.covariance.variances)
+        return self.predictive.predict(self.design.regressors(rows), rows.covariance.variances)
 
-    def feature_log_likelihood(self, rows: Rows) -> tuple[Array, float]:
-        """Return each feature's own log density at the row's label, and the likelihood's power."""
-        coding = self.design.feature_coding
+    def marginals(self, rows: Rows) -> Array:
+        """Return each feature's own log density at the row's label."""
+        coding, scale = self.design.feature_coding, self.predictive.Omega.diagonal()
 
         def each_feature(part: Rows) -> Array:
-            mean, c = self.predicted(part, self.damping)
-            squares = (self.values(part) - mean) ** 2
-            cells = np.empty_like(squares)
-            for k, members in self.by_noise(part):
-                scale = self.posteriors[k].Omega.diagonal()
-                df = self.posteriors[k].df
-                q = squares[members] / scale
-                cells[members] = student_log_density(q, c[members, None], np.log(scale), 1, df)
+            mean, c = self.predicted(part)
+            q = (self.values(part) - mean) ** 2 / scale
+            cells = student_log_density(q, c[:, None], np.log(scale), 1, self.predictive.df)
             coded = np.zeros((len(part), len(coding.source)))
             coded[:, self.estimate.kept] = np.nan_to_num(cells) + self.log_slopes(part)
             return coding.total(coded)
 
-        return self._averaged(rows, each_feature), self.power
+        return self._averaged(rows, each_feature)
+
+    def typicality(self, rows: Rows) -> Typicality:
+        """Measure rows from their labels' means, in the nearest level of a missing covariate."""
+        values, df = self.values(rows), self.predictive.df
+        missing = np.isnan(values)
+        size = (~missing).sum(axis=1)
+        each = []
+        for _, part in self.design.completions(rows):
+            mean, c = self.predicted(part)
+            q, log_det = self.predictive.noise.distance(values - mean, missing)
+            each.append([q / c, -student_log_density(q, c, log_det, size, df)])
+        squared, surprise = np.min(each, axis=0)
+        log_unit = np.log(self.predictive.Omega.diagonal() / df * 2 * np.pi * np.e) / 2
+        surprise -= ~missing @ log_unit + size * np.log(rows.covariance.variances) / 2
+        if warp := self.design.warp:
+            surprise -= (
+                self.log_slopes(rows).sum(axis=1) + ~missing @ self._kept(warp.log_unit[None])[0]
+            )
+        measures = {"mahalanobis": np.sqrt(df * squared), "f_tail": f_tail(df * squared, size, df)}
+        return Typicality(np.where(self._is_novel(rows), np.inf, surprise), measures)
+
+    def _is_novel(self, rows: Rows) -> Array:
+        """Mark the rows with a new level or a change in a constant, which the density cannot weigh."""
+        new_level = self.design.feature_coding.unseen(rows.features) > 0
+        if len(self.estimate.kept) == len(self.design.feature_coding.source):
+            return new_level
+        change = self.design.features(rows) - self.estimate.moments.mean[self.design.size :]
+        return new_level | (abs(np.delete(change, self.estimate.kept, axis=1)) > 0).any(axis=1)
+
+    def as_coded(self, values: Array) -> Array:
+        """Put the constant features back, and undo the warp."""
+        coded = np.tile(self.estimate.moments.mean[self.design.size :], (len(values), 1))
+        coded[:, self.estimate.kept] = values
+        return self.design.warp.backward(coded) if self.design.warp else coded
+
+    def _draw_coded(self, rng: np.random.Generator, rows: Rows, mass: float = 1.0) -> Array:
+        mean, c = self.predicted(rows)
+        noise, df = self.predictive.noise, self.predictive.df
+        return self.as_coded(mean + student_draw(rng, noise, self.values(rows) - mean, c, df, mass))
+
+    @cached_property
+    def table_like(self) -> TableLike:
+        """What gives draws the table's levels, point masses and signs."""
+        return TableLike.of(self.design.feature_coding, self.schema, self._draw_coded)
+
+    def draw(self, rng: np.random.Generator, rows: Rows, mass: float = 1.0) -> Array:
+        """Draw features at each row's label, given its known ones."""
+        return self.table_like(self._draw_coded(rng, rows, mass))
+
+    def within(self, low: Array, high: Array) -> "LinearDensity":
+        """Return the density itself: its draws reach a range only by being drawn again."""
+        return self
+
+    def posterior(self, rng: np.random.Generator, draws: int) -> LinearDraws:
+        """Draw the coefficients and the covariance."""
+        return LinearDraws(self, draws, int(rng.integers(2**63)))
 
     @property
     def names(self) -> list:
@@ -207,6 +220,8 @@ class LinearDensity:
         """Return the features as ``dist`` takes them, without the constant ones."""
         return self._kept(self.design.feature_coding.expand(rows.features)), self.names
 
+    def dist(self, row: Rows) -> Any:
+        """Return the predictive of one row as a PyMC distribution."""
+        from pm_copula.models.linear.in_pymc import row_dist
 
-def _log_sum(terms: list[Array]) -> Array:
-    return terms[0] if len(terms) == 1 else logsumexp(terms, axis=0)
+        return row_dist(self, row)

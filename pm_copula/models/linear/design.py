@@ -55,11 +55,6 @@ class Design:
         return self.label_size + len(self.covariate_coding.source)
 
     @property
-    def shrunk_effects(self) -> int:
-        """How many regressors the default prior shrinks; a joined classifier tempers instead."""
-        return 0 if self.warp and not self.basis else self.label_size
-
-    @property
     def constant(self) -> Array:
         """The mix of regressors that is 1 in every row."""
         position = np.arange(self.size)

@@ -6,21 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pm_copula.closed_form.calibration.presence import Presence
+from pm_copula.closed_form.calibration.presence import Presence, doubting_rows
 from pm_copula.closed_form.core import wide_gaps
 from pm_copula.closed_form.core.arrays import Array, Index, Mask, divide
 from pm_copula.closed_form.core.em import expected_values, with_unseen
 from pm_copula.closed_form.core.fixed_point import converge
-from pm_copula.closed_form.core.low_rank import gaussian, is_wide, plus_diagonal
+from pm_copula.closed_form.core.low_rank import gaussian, is_wide, plus_diagonal, rescaled
 from pm_copula.closed_form.core.moments import Moments
 from pm_copula.closed_form.linear.conjugate import ConjugatePrior, Posterior, inverse_root
 from pm_copula.closed_form.linear.least_squares import LeastSquares, Shrinkage
 from pm_copula.data.limits import MAX_SCATTER_CELLS, check_size
 from pm_copula.data.schema import Rows
 from pm_copula.data.source import Source
-from pm_copula.models.folds import copies_in, strata
 from pm_copula.models.linear.design import Design
-from pm_copula.models.linear.worth import Worth
+from pm_copula.models.training import strata
 
 ParameterPrior = str | ConjugatePrior
 
@@ -34,26 +33,52 @@ NAMED_COLUMNS = 10
 
 
 class Statistics(NamedTuple):
-    """The ``moments`` of the regressors and all features, and what their rows are ``worth``.
+    """The ``moments`` of the regressors and all features, and how many rows had each feature.
 
     Unless the rows are ``complete``, the moments are EM's expectation.
     """
 
     moments: Moments
     complete: bool
-    worth: Worth
+    presence: Presence | None
 
     def joined(self, other: "Statistics") -> "Statistics":
         """Return the statistics of both sets of rows."""
-        complete = self.complete and other.complete
-        return Statistics(self.moments + other.moments, complete, self.worth + other.worth)
+        presence = self.presence and other.presence and self.presence + other.presence
+        return Statistics(self.moments + other.moments, self.complete and other.complete, presence)
+
+    def seen(self, design: Design) -> Array:
+        """Return the share of the rows that have each coded feature."""
+        source = design.feature_coding.source
+        return self.presence.share[source] if self.presence else np.ones(len(source))
 
     def regression(self, design: Design) -> tuple[LeastSquares, Index]:
         """Return the least-squares fit that the default prior starts from, and its features."""
         kept = np.flatnonzero(varying(design, self.moments))
         if len(kept) == 0:
-            raise ValueError("Every feature is constant, so none can tell the labels apart.")
-        return least_squares(design, self.worth.discounted(design, self.moments), kept), kept
+            raise NothingVaries("Every feature is constant, so none can tell the labels apart.")
+        return least_squares(design, self._doubted(design), kept), kept
+
+    def _doubted(self, design: Design) -> Moments:
+        """Weaken what few rows say of a feature's ties to the rest, as made-up rows would."""
+        moments = self.moments
+        doubt = doubting_rows(moments.count * self.seen(design), moments.count, len(moments.mean))
+        if not doubt.any():
+            return moments
+        trust = np.append(np.ones(design.size), moments.count / (moments.count + doubt))
+        if moments.wide:
+            restored = (1 - trust**2) * moments.scatter.diagonal()
+            return replace(
+                moments, scatter=plus_diagonal(rescaled(moments.scatter, trust), restored)
+            )
+        # The indicators of one feature's levels stay as they are among themselves.
+        group = np.append(np.full(design.size, -1), design.feature_coding.source)
+        factor = np.where(group[:, None] == group, 1, np.outer(trust, trust))
+        return replace(moments, scatter=moments.scatter * factor)
+
+
+class NothingVaries(ValueError):
+    """Some rows have only constant features, as those of a fold may."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +90,7 @@ class Estimate:
 
     moments: Moments
     complete: bool
-    worth: Worth
+    presence: Presence | None
     kept: Index
     posterior: Posterior
     shrinkage: Shrinkage | None
@@ -75,8 +100,9 @@ class Estimate:
         """Combine sufficient statistics with a prior."""
         if prior == "auto":
             fit, kept = statistics.regression(design)
-            shrinkage = fit.shrinkage(design.shrunk_effects)
-            return cls(*statistics, kept, fit.shrunk(shrinkage), shrinkage)
+            shrinkage = fit.shrinkage(design.label_size)
+            posterior = _neutral(design, fit.shrunk(shrinkage), statistics.presence, kept)
+            return cls(*statistics, kept, posterior, shrinkage)
         kept = np.arange(len(design.feature_coding.source))
         fit = least_squares(design, statistics.moments, kept)
         if isinstance(prior, ConjugatePrior):
@@ -88,24 +114,11 @@ class Estimate:
     @property
     def statistics(self) -> Statistics:
         """What the posterior was made from."""
-        return Statistics(self.moments, self.complete, self.worth)
-
-    @property
-    def has_wide_gaps(self) -> bool:
-        """Whether the moments are from ``wide_moments``, so that rows cannot be taken out again."""
-        return self.moments.wide and not self.complete
+        return Statistics(self.moments, self.complete, self.presence)
 
     def with_moments(self, design: Design, moments: Moments, prior: ParameterPrior) -> "Estimate":
         """Fit other rows that are like these, such as a fold's."""
         return Estimate.of(design, self.statistics._replace(moments=moments), prior)
-
-    def for_filling(self, design: Design) -> "Estimate":
-        """Return the estimate under a prior so light that it does not bias filled cells."""
-        if self.shrinkage is None:
-            return self
-        fit, _ = self.statistics.regression(design)
-        lighter = self.shrinkage.for_filling(self.worth.seen(design).mean(), fit.variances)
-        return replace(self, posterior=fit.shrunk(lighter), shrinkage=lighter)
 
     def filled(self, design: Design, rows: Rows) -> tuple[Array, Array]:
         """Return the features with missing cells at their means, and the scatter this hides."""
@@ -120,7 +133,7 @@ class Estimate:
         mean = posterior.centred(design.regressors(rows)) @ posterior.M
         filled = np.where(np.isnan(values), self.moments.mean[design.size :], values)
         filled[:, kept], unseen[np.ix_(kept, kept)] = expected_values(
-            values[:, kept], mean, gaussian(posterior.Omega / count), rows.covariance
+            values[:, kept], mean, gaussian(posterior.Omega / count), rows.covariance, rows.weights
         )
         return filled, unseen
 
@@ -130,11 +143,37 @@ class Estimate:
         if not np.isnan(rows.features.sum()):
             values = design.features(rows)
             return Moments.of(
-                regressors, values, covariance=rows.covariance, wide=self.moments.wide
+                regressors,
+                values,
+                covariance=rows.covariance,
+                wide=self.moments.wide,
+                weight=rows.weight,
             )
         values, unseen = self.filled(design, rows)
-        moments = Moments.of(regressors, values, covariance=rows.covariance)
+        moments = Moments.of(regressors, values, covariance=rows.covariance, weight=rows.weight)
         return with_unseen(moments, unseen)
+
+
+def _neutral(
+    design: Design, posterior: Posterior, presence: Presence | None, kept: Index
+) -> Posterior:
+    """Give a class that has hardly seen a feature the regression of it that the others have.
+
+    The feature then neither helps nor harms that class.
+    """
+    if presence is None or presence.known.all() or design.basis:
+        return posterior
+    known = presence.known[:, design.feature_coding.source[kept]]
+    effects = posterior.M[1 : 1 + len(known)]
+    weight = presence.rows * (known.sum(axis=1) == known.sum(axis=1).max())
+    typical = weight @ effects / weight.sum()
+    change = (
+        typical + posterior.noise.expected(np.where(known, effects - typical, np.nan)) - effects
+    )
+    M = posterior.M.copy()
+    M[0] += posterior.centre[: len(known)] @ change
+    M[1 : 1 + len(known)] += change
+    return replace(posterior, M=M)
 
 
 def varying(design: Design, moments: Moments) -> Mask:
@@ -149,9 +188,16 @@ def least_squares(design: Design, moments: Moments, kept: Index) -> LeastSquares
 
 
 def estimate(
-    design: Design, source: Source, prior: ParameterPrior, earlier: Statistics | None = None
+    design: Design,
+    source: Source,
+    prior: ParameterPrior,
+    earlier: Statistics | None = None,
+    final: bool = True,
 ) -> Estimate:
-    """Fit the rows of ``source``, together with ``earlier`` statistics."""
+    """Fit the rows of ``source``, together with ``earlier`` statistics.
+
+    A fit that is not ``final`` is only a fold's: it is rougher, and its design may leave effects open.
+    """
     rows = int(source.class_rows.sum()) + (earlier.moments.count if earlier else 0)
     features = len(design.feature_coding.source)
     wide = prior == "auto" and is_wide(rows, design.size + features)
@@ -159,23 +205,24 @@ def estimate(
     _check_scatter(rows if wide else columns, columns)
     first_pass = partial(_first_pass, design, _middle(design), wide)
     whole, roughly_filled, presence = source.reduce(first_pass)
-    worth = Worth(presence, copies_in(source) if prior == "auto" else 1.0)
-    known = Statistics(whole, roughly_filled.count == 0, worth)
+    known = Statistics(whole, roughly_filled.count == 0, presence)
     known = known.joined(earlier) if earlier else known
     moments = known.moments + roughly_filled
-    if not isinstance(prior, ConjugatePrior):
+    if final and not isinstance(prior, ConjugatePrior):
         check_identified(design, moments)
     if roughly_filled.count and moments.wide and source.independent and not earlier:
-        moments = wide_moments(design, source.sample(rows).rows)
+        moments = wide_moments(design, source.sample(int(rows)))
     elif roughly_filled.count:
         _check_scatter(columns, columns)
         known = known._replace(moments=known.moments.in_full())
         moments = moments.in_full()
         # Cells filled with the median have no spread: give them that of the others.
-        gaps = (presence.rows.sum() - presence.seen.sum(axis=0))[design.feature_coding.source]
+        gaps = (1 - presence.share[design.feature_coding.source]) * (
+            whole.count + roughly_filled.count
+        )
         variances = divide(moments.scatter.diagonal()[design.size :], moments.count - gaps)
         start = with_unseen(moments, np.diag(gaps * variances))
-        moments = _expected(design, source, prior, known, start)
+        moments = _expected(design, source, prior, known, start, final)
     return Estimate.of(design, known._replace(moments=moments), prior)
 
 
@@ -183,8 +230,10 @@ def wide_moments(design: Design, rows: Rows) -> Moments:
     """Summarise all the rows of a wide table, filling its gaps from those rows alone."""
     regressors = design.regressors(rows)
     values, unseen = wide_gaps.filled(design.features(rows), regressors, rows.covariance.variances)
-    moments = Moments.of(regressors, values, covariance=rows.covariance, wide=True)
-    scatter = plus_diagonal(moments.scatter, np.pad(unseen, (design.size, 0)))
+    moments = Moments.of(
+        regressors, values, covariance=rows.covariance, wide=True, weight=rows.weight
+    )
+    scatter = plus_diagonal(moments.scatter, np.pad(unseen * rows.weights.mean(), (design.size, 0)))
     return replace(moments, scatter=scatter)
 
 
@@ -194,14 +243,19 @@ def _check_scatter(rank: int, columns: int) -> None:
 
 
 def _expected(
-    design: Design, source: Source, prior: ParameterPrior, known: Statistics, start: Moments
+    design: Design,
+    source: Source,
+    prior: ParameterPrior,
+    known: Statistics,
+    start: Moments,
+    final: bool,
 ) -> Moments:
     """Run EM on the incomplete rows of ``source``; ``known`` are the statistics of all others."""
     at_start = start.scatter.diagonal()[design.size :] / start.count
 
     def chosen_at(moments: Moments) -> Shrinkage:
         fit, _ = known._replace(moments=moments).regression(design)
-        return fit.shrinkage(design.shrunk_effects)
+        return fit.shrinkage(design.label_size)
 
     def step(chosen: Shrinkage | None, moments: Moments) -> Moments:
         statistics = known._replace(moments=moments)
@@ -211,7 +265,7 @@ def _expected(
             fit, kept = statistics.regression(design)
             # A column whose few cells the design fits exactly would let its variance drift.
             variances = np.minimum(fit.variances, MOST_GROWTH * at_start[kept])
-            lighter = chosen.for_filling(known.worth.seen(design).mean(), variances)
+            lighter = chosen.for_filling(known.seen(design).mean(), variances)
             fitted = Estimate(*statistics, kept, fit.shrunk(lighter), lighter)
         incomplete = source.reduce(lambda rows: fitted.expected_moments(design, _split(rows)[1]))
         return known.moments + incomplete
@@ -221,7 +275,7 @@ def _expected(
     # Medians in the gaps weaken the effects, which would then be taken for noise and stay weak.
     at_first = Shrinkage.of_covariance(chosen_at(start).weight, at_start)
     rough = converge(partial(step, at_first), start, ROUGH_TOLERANCE)
-    return converge(partial(step, chosen_at(rough)), rough)
+    return converge(partial(step, chosen_at(rough)), rough) if final else rough
 
 
 def _middle(design: Design) -> Array:
@@ -252,7 +306,13 @@ def _first_pass(
     schema = design.schema
 
     def moments(some: Rows, values: Array) -> Moments:
-        return Moments.of(design.regressors(some), values, covariance=some.covariance, wide=wide)
+        return Moments.of(
+            design.regressors(some),
+            values,
+            covariance=some.covariance,
+            wide=wide,
+            weight=some.weight,
+        )
 
     return (
         moments(whole, design.features(whole)),

@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 from scipy.special import softmax
 
+from pm_copula.closed_form.calibration.folds import TUNING_ROWS
 from pm_copula.closed_form.core.arrays import log
-from pm_copula.closed_form.core.moments import Moments
 from pm_copula.closed_form.linear.basis import Basis
 from pm_copula.closed_form.linear.conjugate import ConjugatePrior
 from pm_copula.data.limits import check_count, check_size
@@ -17,22 +17,17 @@ from pm_copula.data.schema import Schema
 from pm_copula.data.source import InMemory, Source
 from pm_copula.models.base import Model
 from pm_copula.models.classifier import Classifier
+from pm_copula.models.fit import Fit
+from pm_copula.models.held_out import calibrated
 from pm_copula.models.labels import Labels, Targets, training_labels
 from pm_copula.models.linear import merging
+from pm_copula.models.linear.density import LinearDensity
 from pm_copula.models.linear.design import Design
-from pm_copula.models.linear.estimation import Estimate, estimate, least_squares
-from pm_copula.models.linear.fit import LinearFit
-from pm_copula.models.linear.held_out import (
-    LinearFold,
-    linear_folds,
-    reference_of,
-    scored_classes,
-    scored_targets,
-    thinned,
-)
-from pm_copula.models.linear.pooling import with_pooled_records
+from pm_copula.models.linear.estimation import Estimate, Statistics, estimate, least_squares
+from pm_copula.models.linear.folds import linear_folds
 from pm_copula.models.options import check_choice
 from pm_copula.models.priors.forms import check_weights
+from pm_copula.models.training import Sampling, TrainingRows
 
 DEGREE = 3
 KNOTS = 5
@@ -41,13 +36,14 @@ MAX_DEGREE = 8
 MAX_KNOTS = 30
 # The outer knots are at these quantiles, so that a few extreme targets get no piece of their own.
 OUTER_KNOTS = (0.025, 0.975)
+# From this many classes x features², half as many rows are held out.
+COSTLY_ROW = 1e6
 
 
 class MBI(Model):
     """What the two conjugate models share."""
 
     parameter_prior: str | ConjugatePrior
-    state_: LinearFit
 
     def _basis(self, labels: Any, earlier: Basis | None = None) -> Basis | None:
         return None
@@ -57,40 +53,50 @@ class MBI(Model):
             check_choice("parameter_prior", self.parameter_prior, ("auto", "flat"))
         return Design(schema, self._basis(labels, earlier), self.parameter_prior == "auto")
 
-    def _fit(self, source: Source) -> LinearFit:
-        return _with_records(self._fit_to_predict(source), source)
-
-    def _fit_to_predict(self, source: Source) -> LinearFit:
+    def _fit(self, source: Source, like: Any = None) -> Fit:
         labels = training_labels(source)
-        design = self._design(source.schema, labels)
-        return tempered(LinearFit(design, labels, estimate(design, source, self.parameter_prior)))
+        fit = self._fit_design(self._design(source.schema, labels), labels, source, bool(like))
+        return replace(fit, power=like.power) if like else fit
 
-    def _details(self) -> dict[str, Any]:
-        fit = self.state_
-        shrinkage = fit.estimate.shrinkage
-        lines: dict[str, Any] = {}
-        if shrinkage:
-            lines["prior weight"] = f"{shrinkage.weight:.3g} rows"
-        if fit.power != 1:
-            lines["temperature"] = f"{1 / fit.power:.3g}"
-        if constant := len(fit.design.feature_coding.source) - len(fit.estimate.kept):
-            lines["constant features set aside"] = constant
-        return lines
+    def _fit_design(
+        self,
+        design: Design,
+        labels: Labels,
+        source: Source,
+        bare: bool,
+        earlier: Statistics | None = None,
+    ) -> Fit:
+        """Fit rows beside any ``earlier`` ones. The paper's priors hold none out, nor a ``bare`` fit."""
+
+        def fitted(rows: Source, final: bool = True) -> LinearDensity:
+            return LinearDensity(
+                design, estimate(design, rows, self.parameter_prior, earlier, final)
+            )
+
+        density = fitted(source)
+        if bare or self.parameter_prior != "auto":
+            return Fit(density, labels, sampling=Sampling(int(source.class_rows.sum())))
+        costly = len(source.class_rows) * len(density.estimate.kept) ** 2 > COSTLY_ROW
+        training = TrainingRows.of(source, TUNING_ROWS // (2 if costly else 1))
+        folds = linear_folds(density, source, training, fitted)
+        density = replace(density, design_effect=training.sampling.design_effect)
+        return calibrated(Fit(density, labels), training, folds, None, tuned=False)
 
     @property
     def posterior_(self) -> ConjugatePrior:
         """The posterior's ``M``, ``Lambda``, ``Omega`` and ``nu``, in the form of a prior."""
-        design = self.state_.design
-        fitted = self.state_.estimate
+        density = self.state_.density
+        design, fitted, effect = density.design, density.estimate, density.design_effect
         posterior = fitted.posterior
-        moments = fitted.worth.discounted(design, fitted.moments).select(np.arange(design.size))
+        moments = fitted.moments.select(np.arange(design.size))
         Lambda = np.asarray(moments.scatter) + moments.weight * np.outer(moments.mean, moments.mean)
         if isinstance(self.parameter_prior, ConjugatePrior):
             Lambda += np.asarray(self.parameter_prior.Lambda)
         if shrinkage := fitted.shrinkage:
             Lambda[: design.label_size, : design.label_size] += shrinkage.Lambda
         M = posterior.uncentring(design.constant) @ posterior.M
-        return ConjugatePrior(M, Lambda, np.array(posterior.Omega), posterior.nu)
+        nu = posterior.nu - (posterior.df - 2) * (1 - 1 / effect)
+        return ConjugatePrior(M, Lambda / effect, np.array(posterior.Omega) / effect, nu)
 
     def log_evidence(self) -> float:
         """Give the log marginal likelihood of the training features, given labels and covariates.
@@ -106,8 +112,8 @@ class MBI(Model):
         >>> round(pmc.MBIClassifier().fit(iris, "target").log_evidence(), -1)
         -150.0
         """
-        design = self._state.design
-        fitted = self._state.estimate
+        design = self._state.density.design
+        fitted = self._state.density.estimate
         if self.parameter_prior == "flat":
             raise ValueError("The flat prior has no evidence. Use 'auto' or a ConjugatePrior.")
         if not fitted.complete:
@@ -123,7 +129,7 @@ class MBI(Model):
         The arguments are those of ``fit``; ``y`` and ``covariates`` default to the same columns.
         The new rows may bring new classes and levels, and are independent of the earlier ones.
         A spline keeps the first fit's knots, so give ``knots`` that cover all the targets. With
-        missing cells the result is approximate.
+        missing cells the result is approximate. The temperature is pooled from both sets of rows.
 
         Examples
         --------
@@ -137,16 +143,17 @@ class MBI(Model):
         old = self._state.schema
         table = old.table(X, old.label.name if y is None else y, covariates, obs_cov)
         table = table.only(old.features).for_fitting(1)[0]
-        share = len(table) / (len(table) + self._state.estimate.moments.count)
+        share = len(table) / (len(table) + self._state.density.estimate.moments.count)
         schema = merging.joint_schema(old, merging.schema_like(old, table), share)
         source = InMemory(schema, schema.rows(table))
         added = training_labels(source)
         design, labels = self._joint(schema, [self._state], added)
-        earlier = merging.carried_over(self._state.estimate.statistics, self._state.design, design)
-        fitted = estimate(design, source, self.parameter_prior, earlier)
-        joint = tempered(LinearFit(design, labels, fitted))
-        of_new_rows = _with_records(joint, source, earlier.moments)
-        return self._with_state(with_pooled_records(joint, self._state, of_new_rows))
+        own = self._state.density
+        earlier = merging.carried_over(own.estimate.statistics, own.design, design)
+        of_new_rows = self._fit_design(design, labels, source, False, earlier)
+        return self._with_state(
+            merging.pooled(of_new_rows.density, labels, self._state, of_new_rows)
+        )
 
     def merge(self, other: Self) -> Self:
         """Return a new model, as if fitted on this model's rows and the other's.
@@ -162,38 +169,24 @@ class MBI(Model):
         if type(other) is not type(self) or not _same(self.get_params(), other.get_params()):
             raise ValueError("Only models of one class, with the same options, can be merged.")
         fits = [self._state, other._state]
-        first, second = (fit.estimate.moments.count for fit in fits)
+        first, second = (fit.density.estimate.moments.count for fit in fits)
         schema = merging.joint_schema(fits[0].schema, fits[1].schema, second / (first + second))
         design, labels = self._joint(schema, fits)
-        ours, theirs = (merging.carried_over(f.estimate.statistics, f.design, design) for f in fits)
+        ours, theirs = (
+            merging.carried_over(f.density.estimate.statistics, f.density.design, design)
+            for f in fits
+        )
         fitted = Estimate.of(design, ours.joined(theirs), self.parameter_prior)
-        joint = tempered(LinearFit(design, labels, fitted))
-        return self._with_state(with_pooled_records(joint, *fits))
+        return self._with_state(merging.pooled(LinearDensity(design, fitted), labels, *fits))
 
-    def _joint(self, schema: Schema, fits: Sequence[LinearFit], *more: Any) -> tuple[Design, Any]:
-        bases = [fit.design.basis for fit in fits if fit.design.basis]
+    def _joint(self, schema: Schema, fits: Sequence[Any], *more: Any) -> tuple[Design, Any]:
+        bases = [fit.density.design.basis for fit in fits if fit.density.design.basis]
         if bases and not np.array_equal(bases[0].breaks, bases[-1].breaks):
             raise ValueError("The splines have different knots. Give both models the same knots=.")
         label = schema.columns[-1]
         parts = [fit.labels.carried_over(fit.schema.columns[-1], label) for fit in fits]
         labels = sum([*parts[1:], *more], start=parts[0])
         return self._design(schema, labels, bases[0] if bases else None), labels
-
-
-def tempered(fit: LinearFit) -> LinearFit:
-    """Make Bayes' rule only as sure as new rows will bear out."""
-    power, damping = fit.optimism()
-    return replace(fit, power=power, damping=damping)
-
-
-def _with_records(fit: LinearFit, source: Source, earlier: Moments | None = None) -> LinearFit:
-    """Add what rows of ``source`` show when they are held out. The paper's priors take none."""
-    folds = linear_folds(fit, source, earlier) if fit.estimate.shrinkage else []
-    if not folds:
-        return fit
-    folds = [LinearFold(rows, tempered(others)) for rows, others in folds]
-    held_out = scored_targets(thinned(folds)) if fit.design.basis else scored_classes(folds)
-    return replace(fit, reference=reference_of(folds), track_record=held_out.track_record(1.0))
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -211,8 +204,8 @@ class MBIClassifier(MBI, Classifier):
     ----------
     parameter_prior : "auto", "flat" or ConjugatePrior, default "auto"
         ``"auto"`` shrinks the covariance as far as the evidence asks, and effects that are mostly
-        noise. It works with any number of features, and tempers Bayes' rule where they are many for
-        the rows. ``"flat"`` is the paper's prior.
+        noise. It works with any number of features, and tempers Bayes' rule where held-out rows
+        show it to be too sure. ``"flat"`` is the paper's prior.
     kinds : mapping, optional
         Overrides the inferred kind of a column, as in ``YADA``.
 
@@ -251,6 +244,8 @@ class MBIRegressor(MBI):
         The knots of the natural cubic spline, or how many to place at quantiles of the target.
     kinds : mapping, optional
         Overrides the inferred kind of a column, as in ``YADA``.
+    bounds : pair, optional
+        The least and the greatest possible target, with None for an open end.
 
     Examples
     --------
@@ -274,12 +269,14 @@ class MBIRegressor(MBI):
         degree: int = DEGREE,
         knots: Any = KNOTS,
         kinds: Mapping | None = None,
+        bounds: tuple[float | None, float | None] | None = None,
     ) -> None:
         self.parameter_prior = parameter_prior
         self.basis = basis
         self.degree = degree
         self.knots = knots
         self.kinds = kinds
+        self.bounds = bounds
 
     def _basis(self, labels: Targets, earlier: Basis | None = None) -> Basis:
         check_choice("basis", self.basis, ("linear", "polynomial", "spline"))
@@ -343,7 +340,7 @@ def model_probabilities(
         raise TypeError("Give a dict of fitted MBIClassifier or MBIRegressor models.")
     evidence = np.array([model.log_evidence() for model in models.values()])
     data = {
-        (model.state_.estimate.moments.count, frozenset(model.state_.names))
+        (model.state_.density.estimate.moments.count, frozenset(model.state_.density.names))
         for model in models.values()
     }
     if len(data) > 1:

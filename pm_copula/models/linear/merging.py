@@ -1,12 +1,16 @@
-"""Carry sufficient statistics over to a design with more levels or a wider range."""
+"""Carry two fits over to one design, which may have more levels or a wider range."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
+from pm_copula.closed_form.calibration.class_errors import ClassErrors
+from pm_copula.closed_form.calibration.folds import TUNING_ROWS
 from pm_copula.closed_form.calibration.presence import Presence
+from pm_copula.closed_form.calibration.typicality import Reference
 from pm_copula.closed_form.core.arrays import Array
 from pm_copula.data.cells import is_missing
 from pm_copula.data.column import Column
@@ -15,11 +19,52 @@ from pm_copula.data.profile import described
 from pm_copula.data.schema import Schema
 from pm_copula.data.table import Table, select
 from pm_copula.data.text import check_spelling, normal_form
+from pm_copula.models.fit import Fit
 from pm_copula.models.linear.design import Design
 from pm_copula.models.linear.estimation import Statistics
+from pm_copula.models.separation import simulated_rows
+from pm_copula.models.training import Sampling
 
 # A regressor that varies by less than this is the constant.
 ROUNDING = 1e-12
+
+
+def pooled(density: Any, labels: Any, first: Any, second: Any) -> Fit:
+    """Give the fit of all rows what its parts learnt from held-out ones; the second may have none."""
+    share = 1 - first.density.estimate.moments.count / density.estimate.moments.count
+    power = first.power ** (1 - share) * second.power**share if second.surprises else first.power
+    effect = (1 - share) * first.density.design_effect + share * second.density.design_effect
+    rows = sum(
+        fit.sampling.rows if fit.sampling else fit.labels.strata.sum() for fit in (first, second)
+    )
+    fit = Fit(replace(density, design_effect=effect), labels, power, sampling=Sampling(round(rows)))
+    if not (first.surprises or second.surprises):
+        return fit
+
+    def of_class(part: Fit, label: Any) -> Reference | None:
+        own = dict(zip(part.schema.classes or [None], part.surprises, strict=False)).get(label)
+        return own if own and len(own.ordered) else None
+
+    surprises = []
+    for label in fit.schema.classes or [None]:
+        ours, theirs = of_class(first, label), of_class(second, label)
+        both = ours.pooled(theirs, share) if ours and theirs else ours or theirs
+        surprises.append(both or Reference(0.0, np.zeros(0)))
+    errors = first.errors or second.errors
+    if not fit.schema.classes == first.schema.classes == second.schema.classes:
+        errors = _simulated_errors(fit)
+    elif first.errors and second.errors:
+        errors = first.errors.pooled(second.errors, share)
+    return replace(fit, surprises=tuple(surprises), errors=errors)
+
+
+def _simulated_errors(fit: Fit) -> ClassErrors:
+    """Score the model's own draws: rows that were held out earlier never met the new classes."""
+    counts = fit.labels.counts.clip(max=max(TUNING_ROWS // len(fit.labels), 1))
+    draws = int(counts.max())
+    rows = simulated_rows(fit, np.random.default_rng(0), draws)
+    rows = rows.take(np.arange(len(rows)) % draws < counts[rows.classes])
+    return ClassErrors.of(fit.class_log_likelihood(rows), rows.classes, False, rows.weights)
 
 
 def joint_schema(first: Schema, second: Schema, share: float) -> Schema:
@@ -133,13 +178,13 @@ def carried_over(statistics: Statistics, old: Design, new: Design) -> Statistics
     ]
     matrix = block_diag(*(matrix for matrix, _ in parts))
     moments = statistics.moments.mapped(matrix, np.concatenate([offset for _, offset in parts]))
-    presence = statistics.worth.presence
+    presence = statistics.presence
     if presence:
         names = [column.name for column in old.schema.features]
         order = [names.index(column.name) for column in new.schema.features]
         classes = np.eye(1) if old.basis else _class_map(old, new)
         presence = Presence(presence.rows @ classes, classes.T @ presence.seen[:, order])
-    return Statistics(moments, statistics.complete, replace(statistics.worth, presence=presence))
+    return Statistics(moments, statistics.complete, presence)
 
 
 def _label_map(old: Design, new: Design) -> tuple[Array, Array]:

@@ -1,1 +1,1 @@
-"""Mixtures for the three copula models: their option, their scores and their use in a fit."""
+"""The latent mixture as a density of rows: its scores, its fit and the choice of its settings."""

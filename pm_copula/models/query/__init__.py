@@ -13,9 +13,7 @@ from pm_copula.models.query.targets import TargetQuery
 def query_of(fit: Any, table: Table, rows: Rows, progressbar: bool = False) -> Any:
     """Return a ``TargetQuery`` for a regressor, and otherwise a ``ClassQuery``."""
     has_target = fit.schema.label is not None and not fit.schema.classes
-    return (TargetQuery if has_target else ClassQuery)(
-        fit.suited_to(rows), table, rows, progressbar
-    )
+    return (TargetQuery if has_target else ClassQuery)(fit, table, rows, progressbar)
 
 
 def query_table(

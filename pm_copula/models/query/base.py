@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -18,10 +18,7 @@ from pm_copula.data.results import obs_coordinate
 from pm_copula.data.schema import Rows
 from pm_copula.data.table import Table, is_name
 from pm_copula.models.fit import Fit
-from pm_copula.models.folds import strata
 from pm_copula.models.inversion import LabelPosterior
-
-Fitted = TypeVar("Fitted", bound=Fit)
 
 
 class Comparison(NamedTuple):
@@ -38,10 +35,10 @@ class Comparison(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Query(ABC, Generic[Fitted]):
+class Query(ABC):
     """Rows to ask a fitted model about."""
 
-    fit: Fitted
+    fit: Fit
     table: Table
     rows: Rows
     progressbar: bool = False
@@ -149,9 +146,6 @@ class Query(ABC, Generic[Fitted]):
         names: list[str] = []
 
         def measure(rows: Rows, _: slice) -> Array:
-            if presence := self.fit.presence:
-                known = presence.judged(rows.features, strata(self.fit.schema, rows))
-                rows = replace(rows, features=known)
             measures = self.fit.confidence(rows)
             names[:] = measures
             return np.column_stack(list(measures.values()))
@@ -177,6 +171,6 @@ def encoded_features(fit: Fit, X: Any) -> xr.DataArray:
     """Return a table's features as the numbers that the fitted distribution describes."""
     schema = replace(fit.schema, covariates=())
     table = schema.table(X)
-    values, names = fit.encode(schema.rows(table).take(slice(None)))
+    values, names = fit.density.encode(schema.rows(table).take(slice(None)))
     coords = {**obs_coordinate(table.index), "feature": level_array(names)}
     return xr.DataArray(values, coords, ("obs", "feature"))

@@ -1,6 +1,6 @@
 """Questions to a model of classes. A model fitted without a label has the one class 0."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -8,15 +8,12 @@ import xarray as xr
 from pm_copula.closed_form.core.arrays import Array, draw_index
 from pm_copula.data.column import UNSEEN
 from pm_copula.models import inversion
-from pm_copula.models.fit import ClassFit, class_evidence
 from pm_copula.models.priors.classes import ClassPrior, class_prior
 from pm_copula.models.priors.forms import resolved
 from pm_copula.models.query.base import Comparison, Query
 
-Fitted = TypeVar("Fitted", bound=ClassFit)
 
-
-class ClassQuery(Query[Fitted]):
+class ClassQuery(Query):
     """Rows whose label is one of a few classes."""
 
     def class_prior(self, prior: Any) -> ClassPrior:
@@ -26,16 +23,16 @@ class ClassQuery(Query[Fitted]):
 
     def log_likelihood(self) -> Array:
         """Return what Bayes' rule weighs the classes by, ``(rows, classes)``."""
-        return self.map(lambda rows, _: class_evidence(self.fit, rows))
+        return self.map(lambda rows, _: self.fit.class_log_likelihood(rows))
 
     def class_log_density(self) -> Array:
         """Return the log density of the features in each class, ``(rows, classes)``."""
-        return self.map(lambda rows, _: self.fit.class_log_density(rows))
+        return self.map(lambda rows, _: self.fit.density.at_labels(rows))
 
     def log_probability(self, prior: Any = None) -> Array:
         """Return the log posterior of each class."""
         bayes = self.class_prior(prior).posterior
-        return self.map(lambda rows, block: bayes(class_evidence(self.fit, rows), block))
+        return self.map(lambda rows, block: bayes(self.fit.class_log_likelihood(rows), block))
 
     def probability(self, prior: Any) -> xr.DataArray:
         """Return the posterior of each class."""
@@ -65,7 +62,7 @@ class ClassQuery(Query[Fitted]):
 
     def at_label(self, labels: Array) -> Array:
         """Return each row's log density in its own class; a class the model lacks has none."""
-        values = self.map(lambda rows, _: self.fit.own_log_density(rows), labels)
+        values = self.map(lambda rows, _: self.fit.density.log_density(rows), labels.clip(min=0))
         return np.where(labels == UNSEEN, -np.inf, values)
 
     def log_density(self, label: Any) -> xr.DataArray:

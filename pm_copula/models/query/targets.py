@@ -13,7 +13,7 @@ from pm_copula.data.progress import progress
 from pm_copula.data.schema import Rows
 from pm_copula.data.table import Table
 from pm_copula.models import inversion
-from pm_copula.models.fit import TargetFit
+from pm_copula.models.fit import Fit
 from pm_copula.models.priors.forms import resolved
 from pm_copula.models.priors.targets import TargetPrior, target_prior
 from pm_copula.models.query.base import Comparison, Query
@@ -25,7 +25,7 @@ COMMON_GRID_POINTS = 256
 PRIOR_BULK = np.array([1e-4, 1 - 1e-4])
 
 
-class TargetQuery(Query[TargetFit]):
+class TargetQuery(Query):
     """Rows whose label is a number."""
 
     def target_prior(self, prior: Any, grid: Any = None) -> TargetPrior:
@@ -78,7 +78,7 @@ class TargetQuery(Query[TargetFit]):
         """Return each row's log density, or its tempered log likelihood, at its own target."""
 
         def evaluate(rows: Rows, _: slice) -> Array:
-            log_likelihood = self.fit.target_log_likelihood(rows, tempered)
+            log_likelihood = self.fit.target_log_likelihood(rows, tempered, exact=True)
             return log_likelihood(rows.label[:, None], np.arange(len(rows)))[:, 0]
 
         return self.map(evaluate, labels)
@@ -102,7 +102,7 @@ class TargetQuery(Query[TargetFit]):
         return Comparison(first, second, evidence, log_odds, log_prior[:, 0])
 
 
-def common_grid(fit: TargetFit, prior: Any, grid: Any) -> Any:
+def common_grid(fit: Fit, prior: Any, grid: Any) -> Any:
     """Return a grid over the prior's bulk, for parts of a table that are inverted apart."""
     if np.ndim(grid) > 0:
         return grid

@@ -91,7 +91,9 @@ def _featured(rulebook: Rulebook, rng: np.random.Generator, values: Array) -> Ar
     features = rows.features.copy()
     gappy = np.isnan(features).any(axis=1)
     if gappy.any():
-        features[gappy] = rulebook.drawing_fit.complete(rng, rows.take(gappy))
+        features[gappy] = next(iter(rulebook.drawing_fit.density.posterior(rng, 1))).draw(
+            rng, rows.take(gappy)
+        )
     return rulebook.with_features(values, features)
 
 

@@ -14,7 +14,6 @@ from pm_copula.data.schema import Rows, Schema
 from pm_copula.data.table import Table
 from pm_copula.models.fit import Fit
 from pm_copula.models.query.base import observed_labels
-from pm_copula.models.sampling.conditions import given_row
 
 
 def posterior_draws(
@@ -22,9 +21,9 @@ def posterior_draws(
 ) -> Any:
     """Draw parameters and, for a table's rows, their log likelihood and replicates."""
     schema, rng, draws = fit.schema, np.random.default_rng(random_seed), check_count(draws, "draws")
+    drawn = fit.density.posterior(rng, draws)
     if table is None:
-        no_rows = given_row(schema, None).take(slice(0))
-        return result(posterior=_with_pairs(fit.parameter_draws(rng, draws, no_rows).posterior))
+        return result(posterior=_with_pairs(drawn.variables()))
 
     check_size(
         draws * len(table) * len(schema.features),
@@ -35,13 +34,13 @@ def posterior_draws(
     rows = schema.rows(table).take(slice(None))
     if schema.classes and (rows.label == UNSEEN).any():
         raise ValueError(f"y has labels other than the model's, which are {list(schema.classes)}.")
-    drawn = fit.suited_to(rows).parameter_draws(rng, draws, rows)
+    posterior = _with_pairs(drawn.variables())
     log_likelihood, replicates = (
         np.empty((draws, len(rows))),
         np.empty((draws, *rows.features.shape)),
     )
     with progress("Replicating", draws, progressbar) as advance:
-        for draw, of_rows in enumerate(drawn.of_rows):
+        for draw, of_rows in enumerate(drawn.replicated(rng, rows)):
             log_likelihood[draw], replicates[draw] = of_rows
             advance()
 
@@ -49,7 +48,7 @@ def posterior_draws(
     observed = coded_columns(schema.features, xr.DataArray(rows.features, obs, ("obs", "column")))
     replicated = as_draws(replicates, ("obs", "column")).assign_coords(obs)
     return result(
-        posterior=_with_pairs(drawn.posterior),
+        posterior=posterior,
         log_likelihood=_log_likelihood(as_draws(log_likelihood, ["obs"]), observed),
         posterior_predictive=coded_columns(schema.features, replicated),
         observed_data=observed,

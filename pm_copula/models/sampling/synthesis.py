@@ -139,5 +139,5 @@ class Request:
         for members in (pattern == number for number in range(pattern.max() + 1)):
             part = rows.take(members)
             complete = not missing[members.argmax()].any()
-            drawn[members] = part.features if complete else fit.draw(rng, part, self.mass)
+            drawn[members] = part.features if complete else fit.density.draw(rng, part, self.mass)
         return rulebook.with_features(values, drawn)

@@ -1,6 +1,6 @@
 """Yet Another Discriminant Analysis: a copula with data-driven marginals for each class."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,43 +9,35 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pm_copula.closed_form.calibration.folds import tuning_rows
 from pm_copula.closed_form.core.arrays import Array, Mask
-from pm_copula.closed_form.dependence import information
-from pm_copula.closed_form.dependence.tuned_copulas import CopulaTuner, TuningRows
 from pm_copula.closed_form.marginals.tail_models import tail_pair
 from pm_copula.data.cells import level_array
 from pm_copula.data.level_coding import Coding
 from pm_copula.data.limits import MAX_COVARIANCE_CELLS, check_count, check_size
+from pm_copula.data.results import per_class
 from pm_copula.data.source import Source
 from pm_copula.models.classifier import Classifier
-from pm_copula.models.fit import Fit
-from pm_copula.models.folds import tuning_sample
-from pm_copula.models.held_out import ScoredClasses, WithHeldOut
-from pm_copula.models.mixtures.option import component_count, described, mixture_rows
+from pm_copula.models.fit import Fit, YADAFit
+from pm_copula.models.held_out import calibrated
+from pm_copula.models.labels import Classes
+from pm_copula.models.mixtures.fitting import Mixtures, Search, component_count, training_sample
 from pm_copula.models.options import check_choice, power_of
 from pm_copula.models.printing import listed
-from pm_copula.models.sampling.patterns import Patterns
-from pm_copula.models.sampling.rule_finding import find_rules
 from pm_copula.models.separation import between_classes, simulated_log_density
 from pm_copula.models.yada import queries
-from pm_copula.models.yada.fit import YADAFit
-from pm_copula.models.yada.held_out import refitted_classes, scored_classes
-from pm_copula.models.yada.mixtures import with_mixtures
+from pm_copula.models.yada.marginals import OWN, Marginals
 
+# Beside the label's log loss, that of all the features together has this weight in the search.
+FEATURES_WEIGHT = 1.0
 METHODS = ("likelihood", "mahalanobis", "ensemble")
 
 
 class YADA(Classifier):
     """A copula for each class, or one for the whole table if fitted without a label.
 
-    The copula is a Gaussian one or, where clusters or curves call for it, that of a mixture.
-
-    It holds two fits to the same rows. The *generative* one follows them closely, and gives
-    ``log_density``, ``dist``, ``sample`` and ``impute``. The *discriminative* one is smoothed,
-    shrunk and tempered to tell the classes apart, and gives ``predict``, ``explain`` and
-    ``confidence``. Bayes' rule on ``log_density`` can therefore be far from ``predict_proba``.
-    With ``temperature=1`` there is only the generative fit, and the two agree.
+    The normal scores of data-driven marginals follow a normal distribution or, where clusters or
+    curves call for it, a mixture. The held-out likelihood of the features and the label chooses the
+    marginals, the components and their shrinkage.
 
     Parameters
     ----------
@@ -57,10 +49,9 @@ class YADA(Classifier):
     bounds : mapping, optional
         ``(lower, upper)`` by column name, with None for an open end.
     temperature : float or "auto", default "auto"
-        With ``"auto"``, the discriminative fit is tuned by held-out log loss. A number divides the
-        generative fit's ``log_density`` instead, so 1 is plain Bayes' rule.
+        What ``log_density`` is divided by before Bayes' rule; chosen by held-out log loss.
     components : int or "auto", default "auto"
-        The components of each class's dependence; 1 is one Gaussian copula, as in the paper. With
+        The components of each class; 1 is the paper's Gaussian copula on each class's marginals. With
         ``"auto"``, held-out rows choose them, and a table that one copula fits gets one.
     tails : str or pair of str, optional
         The left and right tails beyond the data: ``"gaussian"``, ``"exponential"``,
@@ -121,61 +112,31 @@ class YADA(Classifier):
         if covariates is not None or obs_cov is not None:
             raise ValueError("YADA takes no covariates or obs_cov. Use CopulaClassifier for them.")
 
-    def _fit(self, source: Source) -> YADAFit:
-        fit = self._fit_with_mixtures(source)
-        if fit.track_record or len(fit.labels) == 1:
-            return fit
-        scored = refitted_classes(source, self._fit_with_mixtures)
-        return replace(fit, track_record=scored.track_record(1.0))
-
-    def _fit_with_mixtures(self, source: Source) -> YADAFit:
-        components = component_count(self.components)
-        fit, held_out = self._fit_and_hold_out(source)
-        sample = mixture_rows(source, components)
-        return with_mixtures(fit, held_out, sample, components, source.tick) if sample else fit
-
-    def _fit_and_hold_out(self, source: Source) -> WithHeldOut[YADAFit, ScoredClasses]:
+    def _fit(self, source: Source, like: Any = None) -> Fit:
         check_choice("marginals", self.marginals, ("kde", "empirical"))
         check_choice("method", self.method, METHODS)
         check_choice("rules", self.rules, ("auto", None))
-        power = power_of(self.temperature)
+        power, components = power_of(self.temperature), component_count(self.components)
         tails = tail_pair("gaussian" if self.tails is None else self.tails)
         schema = source.schema
-        classes, subsets = len(schema.classes) or 1, self._subsets(len(schema.features))
+        subsets = self._subsets(len(schema.features))
         coding = Coding.questions(schema.features, source.level_scores)
-        width = len(coding.source)
-        check_size(
-            classes * width**2,
-            MAX_COVARIANCE_CELLS,
-            "correlations",
-            "Use fewer features or classes, or MBIClassifier.",
-        )
+        size = len(source.class_rows) * len(coding.source) ** 2
+        remedy = "Use fewer features or classes, or MBIClassifier."
+        check_size(size, MAX_COVARIANCE_CELLS, "correlations", remedy)
 
-        def reduce(summarise: Callable) -> Any:
-            return source.reduce(lambda rows: summarise(coding.expand(rows.features), rows.classes))
-
-        rows, ranks = tuning_sample(source, tuning_rows(classes, width))
-        sample = TuningRows(coding.expand(rows.features), rows.classes, ranks)
-        smoothing = "local" if self.marginals == "kde" else tails
-        tuner = CopulaTuner(reduce, sample, coding.declared, classes, smoothing, source.tick)
-        copulas, choice = tuner.fit(classify=power is None and classes > 1)
-        if self.marginals == "kde" and self.tails is not None:
-            copulas = copulas.with_tails(tails)
-        fit = YADAFit(schema, coding, copulas, power or copulas.power, self.method, subsets)
-        if power is None:
-            fit = replace(fit, presence=tuner.presence)
-        held_out = scored_classes(fit, tuner, choice, rows)
-        if classes == 1:
-            return WithHeldOut(fit, held_out)
-        record = held_out.track_record(1.0 if self.method == "ensemble" else fit.power)
-        return WithHeldOut(replace(fit, track_record=record), held_out)
-
-    def _find_rules(self, source: Source, fit: Fit) -> Patterns:
-        if self.rules is None:
-            return Patterns()
-        # With a fixed temperature, nothing is tuned for classifying.
-        drawing = YADA(**self.get_params()).set_params(temperature=1.0, method="likelihood")
-        return find_rules(source, fit, drawing._fit_with_mixtures)
+        training = training_sample(source)
+        smoothing = ("local", self.tails and tails) if self.marginals == "kde" else (tails, None)
+        options = Marginals(source, training, coding, *smoothing).options(components)  # type: ignore[arg-type]
+        weight = FEATURES_WEIGHT / len(schema.features) if schema.label else 1.0
+        mixtures = Mixtures(options, components, (np.inf,), weight, power, single_only=(OWN,))
+        setting = like.density.setting if like else Search(mixtures, source, training).best()
+        density = mixtures.fitted(source, training, setting)
+        fit = YADAFit(density, Classes.of(source), rule=self.method, subsets=subsets)
+        if like:
+            return replace(fit, power=like.power)
+        power = 1.0 if self.method == "ensemble" else power
+        return calibrated(fit, training, mixtures.folds(training, setting), power)
 
     def _subsets(self, features: int) -> Mask:
         if self.method != "ensemble":
@@ -191,7 +152,8 @@ class YADA(Classifier):
     @property
     def kinds_(self) -> dict[Any, str]:
         """The kind of each feature, as declared or inferred."""
-        layout, coding = self.state_.generative.marginals.layout, self.state_.coding
+        scores = self.state_.density.scores
+        layout, coding = scores.marginals.layout, scores.coding
         found = np.select([layout.discrete, layout.has_atoms], ["discrete", "mixed"], "continuous")
         inferred = dict(zip(coding.source, found.tolist(), strict=True))
         return {
@@ -200,20 +162,19 @@ class YADA(Classifier):
         }
 
     @property
-    def temperature_(self) -> float:
-        """What the log likelihood is divided by before Bayes' rule."""
-        return 1 / self.state_.power
-
-    @property
     def correlation_(self) -> xr.DataArray:
-        """The latent correlation of each class as one copula, over the columns of ``encode``."""
-        return self._matrices(lambda k: self.state_.generative.latent(k).covariance)
+        """The correlation of each class's latent scores, over the columns of ``encode``."""
+        return self._matrices(self._correlations())
 
-    def _matrices(self, of_class: Callable[[int], Array]) -> xr.DataArray:
-        names = level_array(self._state.coding.names)
-        values = np.stack([of_class(k) for k in range(len(self._state.labels))])
+    def _correlations(self) -> Array:
+        density = self.state_.density
+        return density.scores.correlations(density.mixtures)
+
+    def _matrices(self, values: Array) -> xr.DataArray:
+        names = level_array(self._state.density.scores.coding.names)
         dims = ("category", "feature", "other_feature")
-        return self._state.per_class(xr.DataArray(values, dict.fromkeys(dims[1:], names), dims))
+        matrices = xr.DataArray(values, dict.fromkeys(dims[1:], names), dims)
+        return per_class(matrices, self._state.schema.classes)
 
     def _details(self) -> dict[str, Any]:
         kinds = self.kinds_
@@ -225,14 +186,7 @@ class YADA(Classifier):
             for c in self.state_.schema.features
             if np.isfinite(c.bounds).any()
         ]
-        lines |= {"bounded": listed(bounded)} if bounded else {}
-        fit = self.state_
-        lines["components"] = described(fit.generative.mixtures, fit.schema.classes)
-        if fit.pool:
-            lines["components to classify"] = described(fit.pool.mixtures, fit.schema.classes)
-        if fit.schema.classes:
-            lines["temperature"] = f"{self.temperature_:.3g}"
-        return lines
+        return lines | ({"bounded": listed(bounded)} if bounded else {})
 
     def marginal_log_density(self, X: Any) -> xr.DataArray:
         """Give each feature's own log density or mass, ``(obs, category, feature)``; 0 if missing.
@@ -301,7 +255,7 @@ class YADA(Classifier):
         >>> pmc.YADA().fit(iris, "target").implied_correlation().shape
         (3, 4, 4)
         """
-        return self._matrices(partial(information.implied_correlation, self._state.generative))
+        return self._matrices(queries.implied_correlations(self._state))
 
     def entropy(
         self, *, draws: int = 1000, random_seed: Any = None, progressbar: bool = True
@@ -318,7 +272,9 @@ class YADA(Classifier):
         """
         log_density = simulated_log_density(self._state, draws, random_seed, progressbar)
         entropy = -np.einsum("idi->id", log_density).mean(axis=1)
-        return self._state.per_class(xr.DataArray(entropy, dims="category", name="entropy"))
+        return per_class(
+            xr.DataArray(entropy, dims="category", name="entropy"), self._state.schema.classes
+        )
 
     def divergence(
         self, *, draws: int = 1000, random_seed: Any = None, progressbar: bool = True
@@ -341,8 +297,8 @@ class YADA(Classifier):
         (3, 3)
         """
         log_density = simulated_log_density(self._state, draws, random_seed, progressbar)
-        total = between_classes(self._state, information.divergence(log_density))
+        total = between_classes(self._state, queries.divergence(log_density))
         dependence = between_classes(
-            self._state, information.dependence_divergence(self._state.generative)
+            self._state, queries.dependence_divergence(self._correlations())
         )
         return xr.Dataset({"total": total, "dependence": dependence})

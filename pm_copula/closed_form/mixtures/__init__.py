@@ -1,1 +1,0 @@
-"""Mixtures of normal-Wishart estimates, for dependence that no single copula holds."""

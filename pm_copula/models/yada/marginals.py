@@ -1,0 +1,81 @@
+"""The marginals that YADA may choose among, and their fit."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from pm_copula.closed_form.calibration.folds import TUNING_ROWS
+from pm_copula.closed_form.core.arrays import Array, Mask
+from pm_copula.closed_form.marginals.by_class import ClassMarginals
+from pm_copula.closed_form.marginals.layout import Counts, Layout
+from pm_copula.data.level_coding import Coding
+from pm_copula.data.schema import Rows
+from pm_copula.data.source import Source
+from pm_copula.models.mixtures.copula_scores import CopulaScores
+from pm_copula.models.mixtures.fitting import MOST_FULL
+from pm_copula.models.training import TrainingRows
+
+OWN = "each class's own"
+SHARED = "shared"
+NORMAL = "plain"
+# In a mixture, a column of more levels than this has shares in each component, and no scores.
+MOST_QUESTIONED = 16
+
+
+@dataclass(frozen=True)
+class Marginals:
+    """Fits marginals with the point masses of the ``training`` rows of a ``source``.
+
+    ``tails`` are those of kernel estimates, if they are not to keep their own.
+    """
+
+    source: Source
+    training: TrainingRows
+    coding: Coding
+    smoothing: str | tuple[str, str]
+    tails: tuple[str, str] | None
+
+    @cached_property
+    def _counted(self) -> tuple[Layout, Callable[[Rows], Counts], Counts]:
+        some = self.training.thinned(TUNING_ROWS)
+        values = self.coding.expand(some.rows.features)
+        layout, edges = Layout.of(values, some.classes, self.coding.declared, some.person)
+        count = partial(_count, self.coding, layout, edges, len(self.source.class_rows))
+        counts = self.source.reduce(count)
+        return layout.settled(counts), count, counts
+
+    @cached_property
+    def flagged(self) -> Mask:
+        """Mark the columns of the most levels, until a mixture of the others is affordable."""
+        questions = np.bincount(self.coding.source)
+        for most in range(MOST_QUESTIONED - 1, 0, -1):
+            if questions[questions <= most].sum() <= MOST_FULL:
+                return questions > most
+        return np.zeros(len(questions), bool)
+
+    def scores(self, name: str, source: Source) -> CopulaScores:
+        """Fit one kind of marginals."""
+        layout, count, whole = self._counted
+        counts = whole if source is self.source else source.reduce(count)
+        smoothing = "normal" if name == NORMAL else self.smoothing
+        marginals = ClassMarginals.fit(
+            layout, counts if name == OWN else counts.pooled(), smoothing
+        )
+        marginals = marginals.with_tails(self.tails) if self.tails else marginals
+        return CopulaScores(source.schema, self.coding, marginals, self.flagged & (name != OWN))
+
+    def options(self, components: int | None) -> Mapping[str, Callable[[Source], CopulaScores]]:
+        """Return what fits each kind to a source, by name. The paper's model has only the first."""
+        layout = self._counted[0]
+        names = [SHARED]
+        if self.smoothing == "local" and not layout.discrete.all():
+            names.append(NORMAL)
+        if len(self.source.class_rows) > 1 or self.flagged.any():
+            names.append(OWN)
+        return {name: partial(self.scores, name) for name in ([OWN] if components == 1 else names)}
+
+
+def _count(coding: Coding, layout: Layout, edges: Array, classes: int, rows: Rows) -> Counts:
+    return layout.count(edges, classes, coding.expand(rows.features), rows.classes, rows.weight)

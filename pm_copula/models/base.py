@@ -170,6 +170,7 @@ class Model(ABC):
         covariates: Any = None,
         obs_cov: Any = None,
         grid: Any = None,
+        interval: float | None = None,
         draws: int | str = "auto",
         random_seed: Any = None,
         progressbar: bool = True,
@@ -191,6 +192,8 @@ class Model(ABC):
         grid : int or array_like, optional
             The targets at which to give densities, or their number. Given targets are also the
             only ones that count; by default the grid adapts.
+        interval : float, optional
+            The probability of a target's central interval, ``lower`` to ``upper``; by default 0.9.
         draws : int or "auto", default "auto"
             How many draws in all: 1,000, fewer where they would pass 100 MB, and none on Dask.
         random_seed : int or Generator, optional
@@ -217,10 +220,10 @@ class Model(ABC):
             if draws not in ("auto", 0):
                 raise ValueError("Dask input gives the closed form alone. Leave out draws=.")
             grid = grid if self._classifies else common_grid(self._state, prior, grid)
-            question = partial(Query.closed_form, grid=grid)
+            question = partial(Query.closed_form, grid=grid, interval=interval)
             return result(closed_form=self._ask(question, X, covariates, obs_cov, prior=prior))
         query = query_table(self._state, X, covariates, obs_cov, progressbar)
-        posterior = query.posterior(prior, grid, draws, random_seed)
+        posterior = query.posterior(prior, grid, draws, random_seed, interval)
         return result(
             posterior=posterior.draws,
             closed_form=posterior.closed_form.assign_attrs(provenance(query.label, query.table)),

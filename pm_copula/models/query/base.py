@@ -48,7 +48,7 @@ class Query(ABC, Generic[Fitted]):
 
     @abstractmethod
     def posterior(
-        self, prior: Any, grid: Any, draws: int | str, random_seed: Any
+        self, prior: Any, grid: Any, draws: int | str, random_seed: Any, interval: Any = None
     ) -> LabelPosterior:
         """Invert the model."""
 
@@ -133,9 +133,9 @@ class Query(ABC, Generic[Fitted]):
             return None  # predictions never depend on this column, so it cannot make them fail
         return None if codes is None else observed_labels(self.label, self.labelled(codes))
 
-    def closed_form(self, prior: Any, grid: Any) -> xr.Dataset:
+    def closed_form(self, prior: Any, grid: Any, interval: Any) -> xr.Dataset:
         """Invert the model without drawing."""
-        return self.posterior(prior, grid, 0, None).closed_form
+        return self.posterior(prior, grid, 0, None, interval).closed_form
 
     def label_or_best(self, label: Any) -> Array:
         """Encode ``label``, or else predict; a model without a label has the one class 0."""

@@ -43,12 +43,14 @@ class ClassQuery(Query[Fitted]):
         return self.labelled(np.exp(values, out=values), "category").rename("probability")
 
     def posterior(
-        self, prior: Any, grid: Any, draws: int | str, random_seed: Any
+        self, prior: Any, grid: Any, draws: int | str, random_seed: Any, interval: Any = None
     ) -> inversion.LabelPosterior:
         """Invert the model."""
         draws = inversion.draw_count(draws, len(self.rows))
         if inversion.checked_grid(grid, len(self.rows)) is not None:
             raise ValueError("grid= is for regressors. A classifier's grid is its classes.")
+        if interval is not None:
+            raise ValueError("interval= is for regressors. A classifier gives probabilities.")
         return inversion.class_posterior(
             self.log_probability(prior), self.label.levels, self.table.index, draws, random_seed
         )

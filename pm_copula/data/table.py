@@ -12,7 +12,7 @@ from pm_copula.closed_form.core.arrays import Array, Index, Mask
 from pm_copula.closed_form.core.row_covariance import RowCovariance
 from pm_copula.data.cells import as_floats, is_missing
 from pm_copula.data.column import Column
-from pm_copula.data.frames import as_frame, as_series, has_index, line_up
+from pm_copula.data.frames import as_frame, as_series, check_one_label, has_index, line_up
 from pm_copula.data.text import is_blank
 
 # In fewer rows, a feature can equal the label by chance.
@@ -62,7 +62,7 @@ class Table:
         used = [*extra.columns, *label_source, *group_source, *weight_source]
         features = frame.loc[:, ~frame.columns.isin(used)] if used else frame
         covariance = _row_covariance(frame, indexed, obs_cov)
-        weights = None if weights is None else _checked_weights(weights)
+        weights = None if weights is None else checked_weights(weights)
         return cls(features, label, extra, covariance, indexed, frame.columns, {}, groups, weights)
 
     def __len__(self) -> int:
@@ -201,6 +201,8 @@ def _label(
         return None, []
     if isinstance(y, list) and len(y) == 1 < len(frame):
         y = y[0]
+    if isinstance(y, list | tuple | pd.Index) and len(y) != len(frame) and names_columns(y, frame):
+        check_one_label(len(y))
     if is_name(y):
         if y in covariates:
             raise ValueError(f"Column {y!r} cannot be both the label and a covariate.")
@@ -234,11 +236,12 @@ def _design_column(
     return values, [values.name] if is_own else []
 
 
-def _checked_weights(values: pd.Series) -> Array:
+def checked_weights(values: pd.Series) -> Array:
+    """Return sampling weights as floats."""
     weights = as_floats(
         "weights", values.astype(float) if values.dtype == bool else values, "number"
     )
-    if (wrong := (weights < 0) | np.isinf(weights)).any():
+    if (wrong := (weights < 0) | ~np.isfinite(weights)).any():
         raise ValueError(
             f"weights must be finite and not negative, but one is {weights[wrong][0]}."
         )

@@ -45,5 +45,5 @@ def plot_confusion(
         shares = divide(counts, counts.sum(axis=1, keepdims=True), np.nan)
         style.heatmap(ax, shares, "share of the true class", 1, ".2f")
     else:
-        style.heatmap(ax, counts, "rows", counts.max(), "d")
+        style.heatmap(ax, counts, "rows", counts.max(), "d" if counts.dtype.kind == "i" else ".0f")
     return fig

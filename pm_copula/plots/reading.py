@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.integrate import cumulative_trapezoid
 
 from pm_copula._compat import arviz_groups
 from pm_copula.closed_form.core.arrays import Array, Index
@@ -40,12 +39,6 @@ def truth_of(idata: Any, y: Any) -> Array:
         [truth[:]] = groups["observed_data"].values()
         truth[(truth == UNSEEN) & ("category" in closed_form.coords)] = np.nan
     return truth
-
-
-def cumulative(density: xr.DataArray) -> Array:
-    """Return each row's cdf on the grid."""
-    mass = cumulative_trapezoid(density.to_numpy(), density["grid"].to_numpy(), initial=0)
-    return mass / mass[:, -1:]
 
 
 def as_list(names: Any) -> list:

@@ -162,3 +162,12 @@ def _downdated(
         labels = fit.labels.without_each(rows.label)
         left_out = LeftOut(fit.design, labels, fit.estimate, fit.power, fit.damping)
         yield test[regular], query_of(left_out, table.take(test[regular]), rows)
+
+
+def refitted_query(
+    model: Model, table: Table, source: InMemory, train: Index, test: Index
+) -> Query:
+    """Put the ``test`` rows to a model of the ``train`` rows."""
+    fit = model._fit_to_predict(model._source(table.take(train), like=source.schema))
+    held_out = table.take(test)
+    return query_of(fit, held_out, fit.schema.rows(held_out, unseen_covariates=True))

@@ -10,7 +10,7 @@ from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pm_copula.data.frames import as_frame
+from pm_copula.data.frames import as_frame, as_series, check_one_label
 from pm_copula.models.base import Model
 from pm_copula.models.evaluation.metrics import POINTS
 from pm_copula.models.linear.copula_classifier import CopulaClassifier
@@ -19,6 +19,7 @@ from pm_copula.models.linear.mbi import MBIClassifier, MBIRegressor
 from pm_copula.models.yada.model import YADA
 
 __all__ = ["Classifier", "OutlierDetector", "Regressor"]
+PANDAS_COLUMNS = (pd.Series, pd.DataFrame, pd.Categorical, pd.Index)
 
 
 class _Adapter(BaseEstimator):
@@ -39,13 +40,20 @@ class _Adapter(BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _fit(self, X: Any, y: np.ndarray | None) -> Self:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Self:
         model = self._suitable[0]() if self.model is None else self.model
         if not isinstance(model, self._suitable):
             names = ", ".join(f"{kind.__name__}()" for kind in self._suitable)
             raise TypeError(f"{type(self).__name__} wraps one of {names}, not {model!r}.")
         table = self._table(X, reset=True)
-        self.model_ = clone(model).fit(table, y, covariates=self.covariates, progressbar=False)
+        self.model_ = clone(model).fit(
+            table,
+            y,
+            covariates=self.covariates,
+            groups=_by_position(groups, "groups"),
+            weights=_by_position(sample_weight, "sample_weight"),
+            progressbar=False,
+        )
         return self
 
     def _table(self, X: Any, reset: bool = False) -> pd.DataFrame:
@@ -68,7 +76,22 @@ class _Adapter(BaseEstimator):
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
         y = check_array(y, dtype=dtype, ensure_2d=False, ensure_min_samples=0, input_name="y")
+        check_one_label(y[0].size if len(y) else 1)
         return column_or_1d(y, warn=True)
+
+    def _classes(self, y: Any) -> Any:
+        """Return labels that pair by position. A categorical's levels stay as they were declared."""
+        labels = self._labels(y)
+        is_table_column = hasattr(y, "to_pandas") or isinstance(y, PANDAS_COLUMNS)
+        declared = as_series(y, "y").array if is_table_column else None
+        return declared if isinstance(declared, pd.Categorical) else labels
+
+
+def _by_position(values: Any, what: str) -> Any:
+    """Strip a column of its index. None and a column's name stay as they are."""
+    if values is None or isinstance(values, str):
+        return values
+    return as_series(np.asarray(values) if hasattr(values, "__array__") else values, what).array
 
 
 class Classifier(ClassifierMixin, _Adapter):
@@ -109,23 +132,27 @@ class Classifier(ClassifierMixin, _Adapter):
         self.prior = prior
         self.covariates = covariates
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit a copy of the model."""
-        y = self._labels(y)
-        check_classification_targets(y)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit a copy of the model, with each row's sampling weight and unit if they are given."""
+        labels = self._classes(y)
+        y = np.asarray(labels)
+        if not isinstance(labels, pd.Categorical):
+            check_classification_targets(y)
         self.classes_ = np.unique(y)
         if any(isinstance(label, str) and not label.strip() for label in self.classes_):
             raise ValueError("y has blank labels, which count as missing. Name or drop them.")
-        self._fit(X, y)
+        self._fit(X, labels, sample_weight, groups)
         # The model leaves out empty rows, and with them any class that has no others.
-        self.classes_ = self.model_.classes_.astype(y.dtype)
+        known = self.model_.classes_.astype(y.dtype)
+        # scikit-learn's metrics expect sorted classes, and an ordered categorical has its own order.
+        self.classes_, self._order = np.unique(known, return_index=True)
         return self
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Give the log posterior of each of ``classes_``."""
         table = self._table(X)
         result = self.model_.predict(table, prior=self.prior, draws=0, progressbar=False)
-        return result.closed_form["log_probability"].to_numpy()
+        return result.closed_form["log_probability"].to_numpy()[:, self._order]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Give the posterior probability of each of ``classes_``."""
@@ -182,11 +209,11 @@ class Regressor(RegressorMixin, _Adapter):
         self.covariates = covariates
         self.point = point
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit a copy of the model."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit a copy of the model, with each row's sampling weight and unit if they are given."""
         if self.point not in POINTS:
             raise ValueError(f"point must be one of {POINTS}, not {self.point!r}.")
-        return self._fit(X, self._labels(y, float))
+        return self._fit(X, self._labels(y, float), sample_weight, groups)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Give each row's estimate and, if asked, its posterior standard deviation."""
@@ -237,16 +264,17 @@ class OutlierDetector(OutlierMixin, _Adapter):
         self.alpha = alpha
         self.covariates = covariates
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit a copy of the model."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit a copy of the model, with each row's sampling weight and unit if they are given."""
         if not 0 < self.alpha < 1:
             raise ValueError(f"alpha must be a number between 0 and 1, not {self.alpha!r}.")
         self.offset_: float = self.alpha
-        return self._fit(X, None if isinstance(self.model, YADA | None) else self._labels(y))
+        labels = None if isinstance(self.model, YADA | None) else self._classes(y)
+        return self._fit(X, labels, sample_weight, groups)
 
-    def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:
+    def fit_predict(self, X: Any, y: Any = None, **params: Any) -> np.ndarray:
         """Fit, and flag the same rows."""
-        return self.fit(X, y).predict(X)  # the mixin's version would drop y
+        return self.fit(X, y, **params).predict(X)  # the mixin's version would drop y
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Give p-values, which unlike densities compare between rows that lack different cells."""

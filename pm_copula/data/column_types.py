@@ -88,12 +88,18 @@ class ColumnReader:
     def target(self, values: pd.Series) -> Column:
         """Describe a label whose values are numbers."""
         text.check_target(values)
-        column = _number_column(values, "continuous")
+        kind = self._kind(values.name)
+        if kind == "categorical":
+            raise ValueError(
+                f"The target {values.name!r} is declared categorical, which has no order. Use a "
+                "classifier, or declare it 'ordinal'."
+            )
+        column = _number_column(values, kind)
         if column.form != "number":
             raise TypeError(
                 f"The target {column.name!r} holds {column.form}s. Convert it to a count of days."
             )
-        return column
+        return _bounded(column, self.bounds.get(values.name))
 
     def _is_plain(self, name: Hashable, dtype: Any) -> bool:
         numbers = isinstance(dtype, np.dtype) and dtype.kind in "iuf"

@@ -124,9 +124,20 @@ def as_series(values: Any, what: str) -> pd.Series:
         values = values.iloc[:, 0]
     elif np.ndim(values) == 2 and np.shape(values)[1] == 1:
         values = np.asarray(values)[:, 0]
+    if what == "y" and np.ndim(values) == 2:
+        check_one_label(np.shape(values)[1])
     if np.ndim(values) != 1:
         raise ValueError(f"{what} must be one column of values, not of shape {np.shape(values)}.")
     return _without_dictionary(pd.Series(values))
+
+
+def check_one_label(columns: int) -> None:
+    """Refuse several targets, or several columns of classes, at once."""
+    if columns > 1:
+        raise ValueError(
+            f"y must be one column, and has {columns}. A model predicts one target at a time: fit "
+            "one for each, or fit YADA to all the columns and impute them together."
+        )
 
 
 def line_up(values: Any, index: pd.Index, by_index: bool, what: str) -> Any:

@@ -8,7 +8,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pm_copula.closed_form.core.arrays import Array, Index, blocks, draw_index
+from pm_copula.closed_form.core.arrays import (
+    Array,
+    Index,
+    blocks,
+    divide,
+    draw_index,
+    interpolate_rows,
+)
+from pm_copula.closed_form.targets.mixed import Mixed
 from pm_copula.closed_form.targets.quadrature import Densities, LogDensity, SharedGrid, adapt
 from pm_copula.data.cells import level_array
 from pm_copula.data.limits import MAX_CELLS, MAX_GRID, check_count, check_size
@@ -22,8 +30,7 @@ AUTO_BYTES = 100e6
 # An adaptive grid holds 200 MB of densities at most, but never fewer points than show a shape.
 AUTO_GRID_CELLS = 25_000_000
 LEAST_GRID_POINTS = 25
-# The median, and the ends of the central 90% interval.
-INTERVAL = np.array([0.5, 0.05, 0.95])
+INTERVAL = 0.9
 SUMMARIES = ("mean", "sd", "map", "median", "lower", "upper")
 # Classes are drawn so many at a time, which keeps the search in the cache.
 DRAW_CELLS = 100_000
@@ -95,6 +102,15 @@ def checked_grid(grid: Any, rows: int) -> Array | int | ShownGrid | None:
     return points
 
 
+def checked_interval(interval: Any) -> float:
+    """Resolve ``interval=``."""
+    if interval is None:
+        return INTERVAL
+    if not (isinstance(interval, float | np.floating) and 0 < interval < 1):
+        raise ValueError(f"interval is a probability between 0 and 1, as 0.95, not {interval!r}.")
+    return float(interval)
+
+
 def class_posterior(
     log_probability: Array, classes: Sequence[Any], index: pd.Index, draws: int, random_seed: Any
 ) -> LabelPosterior:
@@ -127,6 +143,23 @@ def target_densities(part: TargetRows, grid: Array | None = None) -> tuple[Densi
     return Densities.of(grid[None], log_joint(grid[None], np.arange(rows))), grid
 
 
+def target_distribution(part: TargetRows, grid: Array | None = None) -> Mixed:
+    """Return some rows' posteriors: prior times likelihood, on each point mass and between them."""
+    return _integrated(part, grid)[0]
+
+
+def _integrated(part: TargetRows, grid: Array | None) -> tuple[Mixed, Array | None]:
+    """Return the posteriors, and the spacing that their nodes ask of a shared grid."""
+    prior = part.prior
+    part = part.prepared()
+    rows = np.arange(len(part.position))
+    log_mass = np.broadcast_to(prior.log_mass, (len(rows), len(prior.values)))
+    if len(prior.values) and not prior.final:
+        log_mass = log_mass + part.log_likelihood()(prior.values[None], rows)
+    densities, pitch = (None, None) if prior.tally.is_discrete else target_densities(part, grid)
+    return Mixed.of(prior.values, log_mass, densities), pitch
+
+
 def target_posterior(
     parts: Iterable[TargetRows],
     index: pd.Index,
@@ -135,50 +168,90 @@ def target_posterior(
     draws: int,
     random_seed: Any,
     advance: Callable[[int], None],
+    interval: float = INTERVAL,
 ) -> LabelPosterior:
     """Summarise and draw each row's target on its own nodes; tabulate all on one grid."""
     parts = [part.prepared() if len(index) <= MOST_PREPARED_ROWS else part for part in parts]
     rng = np.random.default_rng(random_seed)
     fixed = grid if isinstance(grid, np.ndarray) else None
+    values = np.unique(np.concatenate([part.prior.values for part in parts]))
+    check_size(len(values) * len(index), MAX_CELLS, "probabilities", "Use fewer rows at a time.")
     summary = np.empty((len(SUMMARIES), len(index)))
     drawn = np.empty((draws, len(index)))
+    mass = np.zeros((len(index), len(values)))
+    share = np.empty((len(index), 1))
+    density = np.zeros((len(index), 0 if fixed is None else len(fixed)))
     shared = SharedGrid(span[0], span[1] - span[0])
-    density = np.empty((len(index), 0 if fixed is None else len(fixed)))
     for part in parts:
-        densities, pitch = target_densities(part, fixed)
-        summary[:, part.position] = _summaries(densities, part.prior.near_zero, span[0] >= 0)
-        drawn[:, part.position] = densities.quantile(rng.random((len(part.position), draws))).T
-        if fixed is None:
-            shared.include(densities, pitch)
-        else:
-            density[part.position] = densities.density
-        advance(len(part.position))
+        posterior, pitch = _integrated(part, fixed)
+        rows = part.position
+        summary[:, rows] = _summaries(posterior, interval, part.prior)
+        if draws:
+            levels = rng.random((len(rows), draws))
+            drawn[:, rows] = posterior.quantile(levels, part.prior.tally.rounding).T
+        mass[np.ix_(rows, np.searchsorted(values, posterior.values))] = posterior.mass
+        share[rows, 0] = posterior.share
+        if posterior.densities is not None and fixed is not None:
+            density[rows] = posterior.densities.density
+        elif posterior.densities is not None:
+            shared.include(posterior.densities, pitch)
+        advance(len(rows))
 
+    continuous = [part for part in parts if not part.prior.tally.is_discrete]
     if fixed is None:
-        most = int(np.clip(AUTO_GRID_CELLS // len(index), LEAST_GRID_POINTS, MAX_GRID))
-        size = grid if isinstance(grid, int) else None
-        fixed = grid.points if isinstance(grid, ShownGrid) else shared.nodes(size, most)
-        density = np.empty((len(index), len(fixed)))
-        for part in parts:
+        fixed = _shown_grid(grid, shared if continuous else values, len(index))
+        density = np.zeros((len(index), len(fixed)))
+        for part in continuous:
             density[part.position] = target_densities(part, fixed)[0].density
+    prior_density, prior_mass = _tabulated_priors(parts, fixed, values, len(index))
+    if continuous:
+        density *= share
+    else:
+        density = _polygon(values, mass, fixed)
+        prior_density = _polygon(values, prior_mass, fixed)
 
     coords = obs_coordinate(index)
-    variables = {name: ("obs", values) for name, values in zip(SUMMARIES, summary, strict=True)}
-    densities_on_grid = {
-        "density": (("obs", "grid"), density),
-        "prior_density": _prior_density(parts, fixed, len(index)),
-    }
-    closed_form = xr.Dataset(densities_on_grid | variables, {**coords, "grid": fixed})
-    posterior = xr.Dataset({"target": _as_label_draws(drawn)}, coords) if draws else None
-    return LabelPosterior(closed_form, posterior)
+    variables = {"density": (("obs", "grid"), density), "prior_density": _rows_of(prior_density)}
+    axes = {"grid": fixed}
+    if len(values):
+        variables["mass"] = ("obs", "value"), mass
+        variables["prior_mass"] = _rows_of(prior_mass, "value")
+        axes["value"] = values
+    for name, column in zip(SUMMARIES, summary, strict=True):
+        attrs = {"interval": interval} if name in ("lower", "upper") else {}
+        variables[name] = xr.Variable("obs", column, attrs)
+    targets = xr.Dataset({"target": _as_label_draws(drawn)}, coords) if draws else None
+    return LabelPosterior(xr.Dataset(variables, coords | axes), targets)
 
 
-def _summaries(densities: Densities, near_zero: float, positive: bool) -> list[Array]:
-    """Return the ``SUMMARIES``. An interval that comes near a pile of zeros ends on it."""
-    median, lower, upper = densities.quantile(INTERVAL).T
-    inner_end = lower if positive else upper
-    inner_end[abs(inner_end) < near_zero] = 0
-    return [*densities.mean_and_sd(), densities.mode(), median, lower, upper]
+def _summaries(posterior: Mixed, interval: float, prior: TargetPrior) -> list[Array]:
+    """Return the ``SUMMARIES``."""
+    levels = 0.5 + np.array([0, -interval, interval]) / 2
+    median, lower, upper = posterior.quantile(levels).T
+    inner_end = lower if prior.tally.low >= 0 else upper
+    inner_end[abs(inner_end) < prior.spike_reach] = 0
+    return [*posterior.mean_and_sd(), posterior.mode(), median, lower, upper]
+
+
+def _shown_grid(grid: Any, needed: SharedGrid | Array, rows: int) -> Array:
+    """Return the grid of a result, given what its densities need, or else its discrete values."""
+    if isinstance(grid, ShownGrid):
+        return grid.points
+    if isinstance(needed, SharedGrid):
+        most = int(np.clip(AUTO_GRID_CELLS // rows, LEAST_GRID_POINTS, MAX_GRID))
+        return needed.nodes(grid, most)
+    return needed if grid is None else np.linspace(needed[0], needed[-1], grid)
+
+
+def _polygon(values: Array, mass: Array, grid: Array) -> Array:
+    """Show the probabilities of discrete values as a density: their frequency polygon on a grid."""
+    if len(values) == 1:
+        return np.zeros((len(mass), len(grid)))
+    gaps = np.pad(np.diff(values), 1)
+    heights = 2 * mass / (gaps[1:] + gaps[:-1])
+    density = interpolate_rows(grid, np.broadcast_to(values, mass.shape), heights)
+    density *= (values[0] <= grid) & (grid <= values[-1])
+    return divide(density, np.trapezoid(density, grid)[:, None])
 
 
 def _as_label_draws(drawn: Array) -> xr.DataArray:
@@ -186,12 +259,22 @@ def _as_label_draws(drawn: Array) -> xr.DataArray:
     return as_draws(drawn, ["obs"]).assign_attrs({SAW_ROWS: 0})
 
 
-def _prior_density(parts: list[TargetRows], grid: Array, rows: int) -> tuple[Any, Array]:
-    """Tabulate the prior: once if all rows share it, and otherwise for each."""
-    first = parts[0].prior.log_density
-    if len(first) == 1 and all(part.prior.log_density is first for part in parts):
-        return "grid", parts[0].prior.density(grid)[0]
-    density = np.empty((rows, len(grid)))
-    for part in parts:
-        density[part.position] = part.prior.density(grid)
-    return ("obs", "grid"), density
+def _tabulated_priors(
+    parts: list[TargetRows], grid: Array, values: Array, rows: int
+) -> tuple[Array, Array]:
+    """Return the prior's density and masses: in one row if all share it, or else in one each."""
+    first = parts[0].prior
+    shared = len(first.log_mass) == 1 and all(part.prior is first for part in parts)
+    density = np.zeros((1 if shared else rows, len(grid)))
+    mass = np.zeros((len(density), len(values)))
+    for part in parts[:1] if shared else parts:
+        position = np.zeros(1, np.intp) if shared else part.position
+        prior = part.prior.normalised()
+        mass[np.ix_(position, np.searchsorted(values, prior.values))] = prior.mass
+        if prior.densities is not None:
+            density[position] = np.exp(part.prior(grid[None]) - prior.log_normaliser[:, None])
+    return density, mass
+
+
+def _rows_of(table: Array, dim: str = "grid") -> tuple[Any, Array]:
+    return (dim, table[0]) if len(table) == 1 else (("obs", dim), table)

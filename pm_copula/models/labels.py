@@ -1,13 +1,16 @@
-"""The training labels of a fit, which are either classes or a continuous target."""
+"""The training labels of a fit, which are either classes or a numeric target."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
+from pm_copula.closed_form.calibration.units import once_each, people
 from pm_copula.closed_form.core.arrays import Array, Index, draw_index
+from pm_copula.closed_form.targets.support import atoms_of
 from pm_copula.closed_form.targets.tally import Tally
 from pm_copula.data.column import Column
+from pm_copula.data.limits import MAX_LEVELS, check_size
 from pm_copula.data.source import Source
 from pm_copula.models.printing import listed
 
@@ -62,7 +65,7 @@ class Classes:
 
 @dataclass(frozen=True)
 class Targets:
-    """The distribution of a continuous target."""
+    """The distribution of a numeric target."""
 
     tally: Tally
 
@@ -70,7 +73,8 @@ class Targets:
     def of(cls, source: Source) -> "Targets":
         """Tally the training targets."""
         label = source.schema.columns[-1]
-        return cls(Tally.gathered(source.reduce_labels, label.profile, label.step))
+        tally = Tally.gathered(source.reduce_labels, label.profile, label.step, _atoms(source))
+        return cls(replace(tally, kind=label.kind, bounds=label.bounds))
 
     def __add__(self, other: "Targets") -> "Targets":
         return Targets(self.tally + other.tally)
@@ -86,7 +90,7 @@ class Targets:
 
     def without(self, labels: Array, rows: Index) -> "Targets":
         """Leave out some ``rows`` of the training ``labels``."""
-        return Targets(Tally.of(np.delete(labels, rows), self.tally.step))
+        return Targets(self.tally.recounted(np.delete(labels, rows)))
 
     def without_each(self, labels: Array) -> "Targets":
         """Return the same tally: its rows are left out in groups, by ``without``."""
@@ -98,7 +102,14 @@ class Targets:
 
     def described(self, label: Column) -> dict[str, str]:
         """Return a line for the model's repr."""
-        return {"target": f"{label.name}, from {self.tally.low:g} to {self.tally.high:g}"}
+        tally = self.tally
+        line = f"{label.name}, from {tally.low:g} to {tally.high:g}"
+        if tally.is_discrete:
+            line += ", with a probability for each value"
+        elif len(tally.values):
+            pairs = zip(*tally.probabilities(), strict=True)
+            line += ", with point masses at " + listed(f"{x:g} ({p:.0%})" for x, p in pairs)
+        return {"target": line}
 
 
 Labels = Classes | Targets
@@ -107,6 +118,21 @@ Labels = Classes | Targets
 def training_labels(source: Source) -> Labels:
     """Count the rows of each class, or tally the targets."""
     return Classes.of(source) if source.schema.classes else Targets.of(source)
+
+
+def _atoms(source: Source) -> Array:
+    """Find the target's point masses in a sample, among the values that several people have."""
+    label = source.schema.columns[-1]
+    sample = source.overview
+    person = people(source.schema.values(sample), sample.group)
+    values = np.union1d(sample.label, label.profile[[0, -1]])
+    position = np.searchsorted(values, sample.label)
+    rows = np.bincount(position, minlength=len(values))
+    first = ~np.isnan(once_each(sample.label[:, None], person)[:, 0])
+    owners = np.bincount(position[first], minlength=len(values))
+    atoms = atoms_of(values, rows.clip(min=1), owners, label.kind, label.bounds)
+    check_size(len(atoms), MAX_LEVELS, f"values of {label.name!r}", "Leave it out of kinds=.")
+    return atoms
 
 
 def _counted(classes: int, labels: Array, weights: Array | None = None) -> Array:

@@ -7,16 +7,18 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pm_copula.closed_form.core.arrays import Array, Index
+from pm_copula.closed_form.core.arrays import Array, divide
 from pm_copula.data.cells import level_array
 from pm_copula.data.limits import check_count, check_size
-from pm_copula.models.evaluation.metrics import labelled_rows
+from pm_copula.models.evaluation.metrics import labelled_rows, read_off_grid
+from pm_copula.models.evaluation.tabulated import Tabulated
 from pm_copula.plots import reading, style
 
 MAX_BINS = 100
-MAX_CDF_ERROR = 0.03
+# A class with less than this share of the rows is rare: its probabilities crowd near zero.
+RARE = 0.1
 Z = 1.96
-Curve = tuple[Array, Array, Index]
+Curve = tuple[Array, Array, Array]
 
 
 def plot_calibration(
@@ -25,7 +27,11 @@ def plot_calibration(
     """Draw stated probabilities against how often they came true, with 95% intervals.
 
     For classes these are the probabilities of the predicted class, and for targets those of
-    central intervals. Points below the diagonal are overconfident.
+    central intervals. Points below the diagonal are overconfident. A true target on a point mass
+    counts by the share of that mass that lies within the interval.
+
+    A class with under a tenth of the rows is drawn on logarithmic axes. Where it is one of two
+    classes, it is the default ``label``.
 
     Parameters
     ----------
@@ -36,7 +42,8 @@ def plot_calibration(
     label : optional
         Check the probability of this class in every row instead.
     bins : int, default 10
-        Into how many equal parts the probabilities from 0 to 1 are cut.
+        Into how many equal parts the probabilities from 0 to 1 are cut. For a rare class,
+        the parts are equal on the scale of the axes.
     ax : Axes, optional
         Where to draw.
 
@@ -53,8 +60,11 @@ def plot_calibration(
     """
     check_size(check_count(bins, "bins", least=2), MAX_BINS, "bins", "Use fewer.")
     closed_form, truth = labelled_rows(idata, y)
+    least = 0.0
     if "probability" in closed_form:
-        stated, share, count = _reliability(closed_form["probability"], truth, label, bins)
+        label, rare = _chosen_class(closed_form, truth, label)
+        stated, share, count = _reliability(closed_form, truth, label, bins, rare)
+        least = 10 ** np.floor(np.log10(max(stated.min(), 1 / len(truth)))) if rare else 0.0
         which = "the predicted class" if label is None else style.shown(label, 30)
         names = f"probability of {which}", "share of rows in that class"
     elif label is None:
@@ -70,35 +80,56 @@ def plot_calibration(
     [line] = ax.plot(stated, share, "o", color=style.colour(0))
     ax.vlines(stated, centre - half, centre + half, color=style.colour(0), alpha=0.5)
     entries = [(line, "observed, with 95% interval"), (style.diagonal(ax), "calibrated")]
+    if least:
+        # Straight below the least power of ten, so that a share of zero has a place.
+        ax.set_xscale("symlog", linthresh=least, linscale=0.5)
+        ax.set_yscale("symlog", linthresh=least, linscale=0.5)
+        ax.set(xlim=(-least / 4, 1.3), ylim=(-least / 4, 1.3))
     style.name_axes(ax, *names)
     style.legend(ax, entries, loc="best")
     return fig
 
 
-def _reliability(table: xr.DataArray, truth: Array, label: Any, bins: int) -> Curve:
-    probability, classes = table.to_numpy(), table.indexes["category"]
+def _chosen_class(closed_form: xr.Dataset, truth: Array, label: Any) -> tuple[Any, bool]:
+    """Return the class to check, or None for the predicted one, and whether it is rare."""
+    classes = closed_form.indexes["category"]
+    rare = np.bincount(truth.astype(int), closed_form["weight"], len(classes)) < RARE * len(truth)
+    if label is None:
+        return (classes[rare.argmax()], True) if len(classes) == 2 and rare.any() else (None, False)
+    [position] = classes.get_indexer(level_array([label]))
+    if position < 0:
+        raise ValueError(f"label must be one of {classes.tolist()}, not {label!r}.")
+    return classes[position], bool(rare[position])
+
+
+def _reliability(closed_form: xr.Dataset, truth: Array, label: Any, bins: int, rare: bool) -> Curve:
+    probability, weight = closed_form["probability"].to_numpy(), closed_form["weight"].to_numpy()
     chosen = probability.argmax(axis=1)
     if label is not None:
-        chosen[:] = classes.get_indexer(level_array([label]))
-        if chosen[0] < 0:
-            raise ValueError(f"label must be one of {classes.tolist()}, not {label!r}.")
+        chosen[:] = closed_form.indexes["category"].get_loc(label)
     stated = probability[np.arange(len(chosen)), chosen]
-    _, part, count = np.unique(
-        (stated * bins).astype(int).clip(max=bins - 1), return_inverse=True, return_counts=True
+    # These rows cannot tell a probability below one in their number from zero.
+    place = np.log1p(stated * len(stated)) / np.log1p(len(stated)) if rare else stated
+    part = (place * bins).astype(int).clip(max=bins - 1)
+    total, of_stated, of_hits, squares = (
+        np.bincount(part, weight * term) for term in (1, stated, chosen == truth, weight)
     )
-    return np.bincount(part, stated) / count, np.bincount(part, chosen == truth) / count, count
+    held = total > 0
+    total = total[held]
+    return of_stated[held] / total, of_hits[held] / total, total**2 / squares[held]
 
 
 def _coverage(closed_form: xr.Dataset, truth: Array, bins: int) -> Curve:
-    grid, stated = closed_form["grid"].to_numpy(), np.arange(1, bins) / bins
-    points = np.column_stack([truth, *(closed_form[n] for n in ("lower", "median", "upper"))])
-    cdfs = reading.cumulative(closed_form["density"])
-    rank, *known = np.transpose([np.interp(p, grid, f) for p, f in zip(points, cdfs, strict=True)])
-    # The summaries do not depend on the grid, so they tell whether it resolves the posteriors.
-    if not abs(np.transpose(known) - [0.05, 0.5, 0.95]).max(axis=1).mean() < MAX_CDF_ERROR:
+    """Count the targets inside, by the non-randomised PIT of Czado, Gneiting and Held (2009)."""
+    below, through = read_off_grid(closed_form, truth, Tabulated.ranks).T
+    if np.isnan(below).any():
         raise ValueError(
             "The grid is too coarse to give these posteriors' intervals. Predict with a finer "
             "grid=, or fewer rows."
         )
-    inside = abs(2 * rank - 1) <= stated[:, None]
-    return stated, inside.mean(axis=1), np.full(len(stated), len(truth))
+    stated, weight = np.arange(1, bins) / bins, closed_form["weight"].to_numpy()
+    low, high = (1 - stated[:, None]) / 2, (1 + stated[:, None]) / 2
+    overlap = divide(through.clip(low, high) - below.clip(low, high), through - below)
+    inside = np.where(through > below, overlap, (low <= through) & (through <= high))
+    count = weight.sum() ** 2 / (weight @ weight)
+    return stated, (inside @ weight / weight.sum()).clip(0, 1), np.full(len(stated), count)

@@ -1,1 +1,1 @@
-"""A continuous target: its training distribution, and its posterior by quadrature."""
+"""A numeric target: its training distribution, and its posterior by quadrature."""

@@ -5,18 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from pm_copula.closed_form.core.arrays import Array, Index
-from pm_copula.data.limits import check_count
+from pm_copula.data.frames import as_frame
 from pm_copula.data.progress import progress
 from pm_copula.data.results import result
-from pm_copula.data.source import InMemory
 from pm_copula.data.table import Table
 from pm_copula.models import inversion
 from pm_copula.models.base import Model
-from pm_copula.models.evaluation.fold_models import held_out_queries
+from pm_copula.models.evaluation.fold_models import held_out_queries, refitted_query
+from pm_copula.models.evaluation.splits import UNTESTED, splits_of
 from pm_copula.models.priors.classes import ClassPrior, class_prior
 from pm_copula.models.query.base import observed_labels, provenance
 from pm_copula.models.query.classes import ClassQuery
@@ -30,8 +29,11 @@ def cross_validate(
     cv: Any = 10,
     covariates: Any = None,
     obs_cov: Any = None,
+    groups: Any = None,
+    weights: Any = None,
     prior: Any = None,
     grid: Any = None,
+    interval: float | None = None,
     draws: int | str = "auto",
     random_seed: Any = None,
     progressbar: bool = True,
@@ -42,20 +44,23 @@ def cross_validate(
     ----------
     model : YADA, MBIClassifier, MBIRegressor, CopulaClassifier or CopulaRegressor
         Only its options are used, and it is left as it is.
-    X, y, covariates, obs_cov
+    X, y, covariates, obs_cov, groups, weights
         As in ``fit``. Rows that ``fit`` would leave out are left out of the result.
     cv : int, "loo", column name, array_like or splitter, default 10
         A number of folds, leave-one-out, a fold for each row, or a scikit-learn splitter. A number
         cuts each class, or for a regressor the table, into consecutive parts without shuffling.
-        Independent rows that are sorted by their target are dealt to the folds in turn.
-    prior, grid, draws, random_seed, progressbar
+        Independent rows that are sorted by their target are dealt to the folds in turn. With
+        ``groups``, a number, ``"loo"`` and a group splitter hold out whole groups. A splitter
+        tests each row once at most, and the rows that it never tests are left out of the result.
+    prior, grid, interval, draws, random_seed, progressbar
         As in ``predict``. A prior that depends on the training rows is formed in each fold.
 
     Returns
     -------
     ArviZ object
-        What ``predict`` returns, with the true labels in ``observed_data``, each row's ``fold`` in
-        ``constant_data``, and its ``log_density`` at the true label in ``closed_form``.
+        What ``predict`` returns, with the true labels in ``observed_data``, each row's ``fold`` and
+        any ``weight`` in ``constant_data``, and its ``log_density`` at the true label in
+        ``closed_form``.
 
     Examples
     --------
@@ -69,53 +74,67 @@ def cross_validate(
     if not isinstance(model, Model) or y is None:
         raise TypeError("cross_validate needs one of pm_copula's models, and a label y.")
     model._check_arguments(y, covariates, obs_cov)
-    given = Table.of(X, y, covariates, obs_cov)
-    if isinstance(cv, str) and cv != "loo" and cv in given.features:
-        name = cv
-        cv = given.features[name]
-        given = replace(given, features=given.features.drop(columns=name))
+    given = Table.of(X, y, covariates, obs_cov, groups=groups, weights=weights)
+    if isinstance(cv, str) and cv != "loo" and cv in given.columns:
+        given = replace(given, features=given.features.drop(columns=cv, errors="ignore"))
+        cv = as_frame(X)[cv]
     table, kept = given.for_fitting()
     source = model._source(table)
     label = source.schema.columns[-1]
-    fold = fold_numbers(cv, given, kept, source)
-    draws = inversion.draw_count(draws, len(table))
-    grid = inversion.checked_grid(grid, len(table))
-    log_density = np.empty(len(table))
+    if label.levels and interval is not None:
+        raise ValueError("interval= is for regressors. A classifier gives probabilities.")
+    fold, training = splits_of(cv, given, kept, source)
+    tested = np.flatnonzero(fold != UNTESTED)
+    index = table.index[tested]
+    draws = inversion.draw_count(draws, len(tested))
+    grid = inversion.checked_grid(grid, len(tested))
+    interval = inversion.checked_interval(interval)
+    log_density = np.empty(len(tested))
 
-    with progress("Cross-validating", len(table), progressbar) as advance:
+    def queries() -> Iterator[tuple[Index, Any]]:
+        if training is None:
+            yield from held_out_queries(model, table, source, fold, prior)
+        for number, train in enumerate(training or ()):
+            test = np.flatnonzero(fold == number)
+            yield test, refitted_query(model, table, source, train, test)
 
-        def folds() -> Iterator[tuple[Index, Any]]:
-            for test, query in held_out_queries(model, table, source, fold, prior):
-                log_density[test] = query.at_label(query.rows.label)
-                yield test, query
+    with progress("Cross-validating", len(tested), progressbar) as advance:
+
+        def folds() -> Iterator[tuple[Index, Index, Any]]:
+            """Yield test rows' places in the result and in the given table, and their query."""
+            for test, query in queries():
+                place = np.searchsorted(tested, test)
+                log_density[place] = query.at_label(query.rows.label)
+                yield place, kept[test], query
                 advance(len(test))
 
         if label.levels:
-            log_probability = np.empty((len(table), len(label.levels)))
-            for test, query in folds():
-                log_probability[test] = _classes(query, label.levels, prior, given, kept[test])
+            log_probability = np.empty((len(tested), len(label.levels)))
+            for place, rows, query in folds():
+                log_probability[place] = _classes(query, label.levels, prior, given, rows)
             posterior = inversion.class_posterior(
-                log_probability, label.levels, table.index, draws, random_seed
+                log_probability, label.levels, index, draws, random_seed
             )
         else:
             parts = []
-            for test, query in folds():
+            for place, rows, query in folds():
                 # A prior for each row is given for the whole table.
-                tabulated = replace(query, table=given).target_prior(prior, grid).take(kept[test])
+                tabulated = replace(query, table=given).target_prior(prior, grid).take(rows)
                 for part in query.target_rows(tabulated):
-                    parts.append(replace(part, position=test[part.position]).prepared())
+                    parts.append(replace(part, position=place[part.position]).prepared())
             span = label.profile[0], label.profile[-1]
             posterior = inversion.target_posterior(
-                parts, table.index, span, grid, draws, random_seed, lambda _: None
+                parts, index, span, grid, draws, random_seed, lambda _: None, interval
             )
 
     closed_form = posterior.closed_form.assign(log_density=("obs", log_density))
     obs = closed_form["obs"]
+    design = {"fold": fold} | ({} if table.weights is None else {"weight": table.weights})
     return result(
         posterior=posterior.draws,
         closed_form=closed_form.assign_attrs(provenance(label, table)),
-        observed_data=observed_labels(label, xr.DataArray(source.rows.label, [obs])),
-        constant_data=xr.Dataset({"fold": xr.DataArray(fold, [obs])}),
+        observed_data=observed_labels(label, xr.DataArray(source.rows.label[tested], [obs])),
+        constant_data=xr.Dataset({k: xr.DataArray(v[tested], [obs]) for k, v in design.items()}),
     )
 
 
@@ -131,55 +150,3 @@ def _classes(query: ClassQuery, classes: tuple, prior: Any, table: Table, test: 
     if not possible.any(axis=2).all():
         raise ValueError("The prior gives no mass to the classes that a fold was trained on.")
     return ClassPrior(log_prior).posterior(log_likelihood)
-
-
-def fold_numbers(cv: Any, given: Table, kept: Index, source: InMemory) -> Index:
-    """Give each kept row the number of the fold that tests it."""
-    rows = len(kept)
-    if isinstance(cv, str):
-        if cv != "loo":
-            raise ValueError(f"cv={cv!r} is neither 'loo' nor a column of the table.")
-        return np.arange(rows)
-    if hasattr(cv, "split"):
-        fold = _from_splitter(cv, source)
-    elif np.ndim(cv) == 0:
-        count = check_count(cv, "cv", least=2)
-        if count > rows:
-            raise ValueError(f"cv={count} needs as many rows, and there are {rows}. Use 'loo'.")
-        strata = pd.Series(source.rows.label if source.schema.classes else np.zeros(rows))
-        groups = strata.groupby(strata)
-        fold = (groups.cumcount() * count // groups.transform("size")).to_numpy()
-        if not source.schema.classes and _is_sorted_by_target(source):
-            fold = np.arange(rows) % count
-    else:
-        fold = pd.factorize(given.beside(cv, "cv").iloc[kept], sort=True)[0]
-    if (fold < 0).any() or len(np.unique(fold)) < 2:
-        raise ValueError("cv must put every row in a fold, and make at least two folds.")
-    return fold
-
-
-def _is_sorted_by_target(source: InMemory) -> bool:
-    """Tell whether consecutive folds would each test targets beyond the others' range."""
-    target = pd.Series(source.rows.label)
-    ordered = target.is_monotonic_increasing or target.is_monotonic_decreasing
-    # Correlated rows stay together, lest each be tested beside its neighbours.
-    return ordered and source.rows.covariance.independent
-
-
-def _from_splitter(splitter: Any, source: InMemory) -> Index:
-    if "Group" in type(splitter).__name__:
-        raise ValueError(
-            f"{type(splitter).__name__} cannot see the groups. Pass each row's group, or its fold, "
-            "as cv."
-        )
-    rows = len(source.rows)
-    fold = np.full(rows, -1)
-    labels = source.rows.classes if source.schema.classes else source.rows.label
-    for number, (train, test) in enumerate(splitter.split(np.empty((rows, 0)), labels)):
-        if (fold[test] >= 0).any() or len(train) + len(test) != rows:
-            raise ValueError(
-                f"{type(splitter).__name__} must test each row once and train on all the others, "
-                "as KFold does. For groups, pass each row's group as cv."
-            )
-        fold[test] = number
-    return fold

@@ -26,7 +26,10 @@ def resolved(prior: Any, features: Array | None, classes: int) -> Any:
         return prior
     groups = arviz_groups(prior)
     if "closed_form" in groups:
-        return groups["closed_form"]["probability" if classes else "density"]
+        closed_form = groups["closed_form"]
+        if classes:
+            return closed_form["probability"]
+        return closed_form if "mass" in closed_form else closed_form["density"]
     posterior = {
         name: draws
         for name, draws in groups.get("posterior", {}).items()

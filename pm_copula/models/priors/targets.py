@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy.special import ndtr
 
-from pm_copula.closed_form.core.arrays import Array, Index, interpolate_rows, log
+from pm_copula.closed_form.core.arrays import Array, Index, Mask, interpolate_rows, log
 from pm_copula.closed_form.marginals.curve import Curve
-from pm_copula.closed_form.marginals.kernels import SCOTT, Kernels, kernel_curve
+from pm_copula.closed_form.marginals.kernels import KERNEL_REACH, SCOTT, Kernels, kernel_curve
 from pm_copula.closed_form.marginals.knots import Knots
-from pm_copula.closed_form.marginals.points import Points
+from pm_copula.closed_form.marginals.points import LEAST_ROWS, Points
+from pm_copula.closed_form.targets.mixed import Mixed
 from pm_copula.closed_form.targets.quadrature import Densities
 from pm_copula.closed_form.targets.tally import Tally
 from pm_copula.data.table import Table
@@ -44,30 +46,42 @@ MOST_BINS = 128
 RAMP = 1e-6
 # The fitted gamma starts below the least target by between these log shares of the range.
 LOG_GAPS = (-6, 3)
+TINY = 1e-100
 NAMES = ("uniform", "empirical", "fitted")
 
 
 @dataclass(frozen=True)
 class TargetPrior:
-    """A log density that is linear between ``nodes`` and has no mass beyond them.
+    """Point masses on ``values``, and a log density that is linear between ``nodes``.
 
-    Each array has one row, or one for each observation. ``coarse`` starts the search for modes.
-    ``final`` marks a prior that is already the posterior of these rows. An interval that comes
-    within ``near_zero`` of zero ends there: no density has quantiles on its bound, as a pile of
-    zeros does.
+    Each array but ``values`` has one row, or one for each observation.
+
+    Attributes
+    ----------
+    coarse
+        The nodes that start the search for modes.
+    tally
+        The training targets. If they are discrete, the density is not a part of the prior.
+    final
+        Whether the prior is already the posterior of these rows.
+    spike_reach
+        As in ``Tally``. An interval that comes this near to zero ends there.
     """
 
     nodes: Array
     log_density: Array
     coarse: Array
+    values: Array
+    log_mass: Array
+    tally: Tally
     final: bool = False
-    near_zero: float = 0.0
+    spike_reach: float = 0.0
 
     def take(self, rows: slice | Index) -> "TargetPrior":
         """Return the prior of some rows."""
-        arrays = self.nodes, self.log_density, self.coarse
-        nodes, log_density, coarse = (a if len(a) == 1 else a[rows] for a in arrays)
-        return replace(self, nodes=nodes, log_density=log_density, coarse=coarse)
+        arrays = {n: getattr(self, n) for n in ("nodes", "log_density", "coarse", "log_mass")}
+        own = {name: array[rows] for name, array in arrays.items() if len(array) > 1}
+        return replace(self, **own) if own else self
 
     def __call__(self, t: Array) -> Array:
         """Evaluate the log density at ``(rows or 1, nodes)``."""
@@ -77,59 +91,133 @@ class TargetPrior:
         inside = (nodes[:, :1] <= t) & (t <= nodes[:, -1:])
         return np.where(inside, interpolate_rows(t, nodes, self.log_density), RULED_OUT)
 
-    def density(self, grid: Array) -> Array:
-        """Return the normalised density on a grid, as ``(rows or 1, grid)``."""
-        total = Densities.of(self.nodes, self.log_density).log_normaliser
-        return np.exp(self(grid[None]) - total[:, None])
+    def log_probability(self, t: Array) -> Array:
+        """Return the log mass of ``(rows, nodes)`` targets that have one, or else their density."""
+        elsewhere = np.full(t.shape, RULED_OUT) if self.tally.is_discrete else self(t)
+        if len(self.values) == 0:
+            return elsewhere
+        position = np.searchsorted(self.values, t).clip(max=len(self.values) - 1)
+        log_mass = np.take_along_axis(self.log_mass, position, axis=1)
+        return np.where((self.values[position] == t) & (log_mass > RULED_OUT), log_mass, elsewhere)
+
+    def normalised(self) -> Mixed:
+        """Return the prior as a distribution."""
+        densities = None if self.tally.is_discrete else Densities.of(self.nodes, self.log_density)
+        return Mixed.of(self.values, self.log_mass, densities)
+
+
+class Described(NamedTuple):
+    """A prior's log ``density``, and ``(rows or 1, nodes)`` ``landmarks`` that cover its bulk.
+
+    Beside the density it may have a ``mass``, ``(rows or 1, values)``, on rising ``values``.
+    """
+
+    density: Callable[[Array], Array]
+    landmarks: Array
+    values: Array = np.zeros(0)
+    mass: Array = np.zeros((1, 0))
+
+    def beside(self, values: Array, mass: Array, share: Array | None = None) -> "Described":
+        """Add point masses to a normalised density, which keeps a ``share``, or the rest."""
+        share = 1 - mass.sum(axis=1, keepdims=True) if share is None else share
+        log_share = log(share.clip(min=0))
+        return Described(lambda t: self.density(t) + log_share, self.landmarks, values, mass)
 
 
 def target_prior(prior: Any, tally: Tally, table: Table, grid: Array | None) -> TargetPrior:
     """Read a prior on the target. On a ``grid`` it is exact at the grid's points."""
     prior = forms.resolved(prior, None, 0)
     final = forms.is_draws(prior) and forms.are_own_posterior(prior)
-    if isinstance(prior, str) and prior not in NAMES:
-        raise ValueError(f"A named prior on a target is one of {NAMES}, not {prior!r}.")
+    described = _described(prior, tally, table, grid)
+    if len(described.landmarks) not in (1, len(table)):
+        raise ValueError(
+            f"The prior has {len(described.landmarks)} rows, but the table has {len(table)}."
+        )
+    values, log_mass = _point_masses(described, tally, grid)
+    if tally.is_discrete:
+        coarse = nodes = values[None]
+        log_density = log_mass
+    else:
+        coarse, nodes, log_density = _tabulated(described, tally, grid)
+    if not np.isfinite(np.hstack([log_density, log_mass])).any(axis=1).all():
+        raise ValueError(
+            "The prior has no mass on the target's possible values."
+            if grid is None
+            else "The prior has no mass on the grid. Move the grid, or leave it out."
+        )
+    spike_reach = tally.spike_reach if prior is None and grid is None else 0.0
+    log_density, log_mass = log_density.clip(min=RULED_OUT), log_mass.clip(min=RULED_OUT)
+    return TargetPrior(nodes, log_density, coarse, values, log_mass, tally, final, spike_reach)
 
-    if prior is None:
-        density, landmarks = _of_curve(tally.smoothed())
-    elif isinstance(prior, str) and prior == "uniform":
-        ends = np.array([tally.low, tally.high]) if grid is None else grid[[0, -1]]
-        density, landmarks = _of_table(ends, np.ones((1, 2)))
-    elif isinstance(prior, str) and prior == "empirical":
-        density, landmarks = _of_histogram(tally)
-    elif isinstance(prior, str):
-        density, landmarks = _of_distribution(_shifted_gamma(tally))
-    elif forms.is_distribution(prior):
-        density, landmarks = _of_distribution(prior)
-    elif forms.is_draws(prior):
+
+def _described(prior: Any, tally: Tally, table: Table, grid: Array | None) -> Described:
+    if prior is None or isinstance(prior, str):
+        return _named(prior, tally, grid)
+    if forms.is_distribution(prior):
+        return _of_distribution(prior, tally)
+    if forms.is_draws(prior):
         dims = [dim for dim in prior.dims if dim not in forms.SAMPLE_DIMS]
-        density, landmarks = _of_draws(forms.stacked_draws(prior, dims, table))
+        return _of_draws(forms.stacked_draws(prior, dims, table), tally)
+    if isinstance(prior, xr.Dataset):
+        return _of_result(prior, tally, table)
+    return _of_values(prior, tally, table, grid)
+
+
+def _named(name: str | None, tally: Tally, grid: Array | None) -> Described:
+    """Describe a prior that comes from the training targets, whose point masses it keeps."""
+    if name not in (None, *NAMES):
+        raise ValueError(f"A named prior on a target is one of {NAMES}, not {name!r}.")
+    ends = np.array([tally.low, tally.high])
+    if tally.is_discrete and name in (None, "empirical"):
+        values, mass = (tally.values, tally.masses) if name else tally.probabilities()
+        return Described(lambda t: np.full(t.shape, -np.inf), ends[None], values, mass[None])
+    if name is None:
+        shape = _of_curve(tally.smoothed())
+    elif name == "uniform":
+        ends = ends if grid is None else grid[[0, -1]]
+        shape = _of_table(ends, np.full((1, 2), 1 / np.ptp(ends) if len(tally.values) else 1.0))
+    elif name == "empirical":
+        shape = _of_histogram(tally)
     else:
-        density, landmarks = _of_values(prior, table, grid)
-
-    if len(landmarks) not in (1, len(table)):
-        raise ValueError(f"The prior has {len(landmarks)} rows, but the table has {len(table)}.")
-    if grid is None:
-        coarse = _coarse_nodes(density, landmarks, tally)
-        steps = SHARED_STEPS if len(coarse) == 1 else OWN_STEPS
-        place = np.arange((coarse.shape[1] - 1) * steps + 1) / steps
-        coarse_place = np.broadcast_to(np.arange(coarse.shape[1]), coarse.shape)
-        nodes = interpolate_rows(place, coarse_place, coarse)
-        nodes[:, ::steps] = coarse
-    else:
-        coarse = nodes = grid[None]
-    log_density = density(nodes)
-    if not np.isfinite(log_density).any(axis=1).all():
-        raise ValueError("The prior has no mass on the grid. Move the grid, or leave it out.")
-    near_zero = tally.near_zero if prior is None and grid is None else 0.0
-    return TargetPrior(nodes, log_density.clip(min=RULED_OUT), coarse, final, near_zero)
+        gamma = _shifted_gamma(tally if tally.is_discrete else tally.rest)
+        shape = _of_distribution(gamma, tally)
+    if tally.is_discrete:
+        return shape
+    return shape.beside(tally.values, tally.masses[None] / tally.weight.sum())
 
 
-class Described(NamedTuple):
-    """A prior's log ``density``, and ``(rows or 1, nodes)`` ``landmarks`` that cover its bulk."""
+def _point_masses(prior: Described, tally: Tally, grid: Array | None) -> tuple[Array, Array]:
+    """Return the target's point masses, and the prior's ``(rows or 1, values)`` log mass on them.
 
-    density: Callable[[Array], Array]
-    landmarks: Array
+    Beside the mass that the prior puts on a value, its density there counts for what rounds to it.
+    """
+    values = tally.possible(prior.landmarks.min(), prior.landmarks.max())
+    cell = np.ptp(values) / (len(values) - 1) if tally.is_discrete else tally.step
+    if grid is not None:
+        values = values[(grid[0] <= values) & (values <= grid[-1])]
+    mass = np.zeros((len(prior.landmarks), len(values)))
+    if len(values) == 0:
+        return values, mass
+    mass[:, np.isin(values, prior.values)] = prior.mass[:, np.isin(prior.values, values)]
+    return values, np.logaddexp(log(mass), prior.density(values[None]) + log(np.array(cell)))
+
+
+def _tabulated(prior: Described, tally: Tally, grid: Array | None) -> tuple[Array, Array, Array]:
+    """Return coarse nodes, fine ones, and the log density on those, within the target's limits."""
+    low, high = tally.density_limits
+
+    def density(t: Array) -> Array:
+        return np.where((low <= t) & (t <= high), prior.density(t), -np.inf)
+
+    if grid is not None:
+        return grid[None], grid[None], density(grid[None])
+    coarse = _coarse_nodes(density, prior.landmarks, tally)
+    steps = SHARED_STEPS if len(coarse) == 1 else OWN_STEPS
+    place = np.arange((coarse.shape[1] - 1) * steps + 1) / steps
+    coarse_place = np.broadcast_to(np.arange(coarse.shape[1]), coarse.shape)
+    nodes = interpolate_rows(place, coarse_place, coarse)
+    nodes[:, ::steps] = coarse
+    return coarse, nodes, density(nodes)
 
 
 def _coarse_nodes(density: Callable[[Array], Array], landmarks: Array, tally: Tally) -> Array:
@@ -138,6 +226,7 @@ def _coarse_nodes(density: Callable[[Array], Array], landmarks: Array, tally: Ta
     half = (tally.high - tally.low) / 2
     around = middle + half * np.concatenate([-REACH[::-1], REACH])
     nodes = np.sort(np.hstack([landmarks, np.tile(around, (len(landmarks), 1))]), axis=1)
+    nodes = nodes.clip(*tally.density_limits)
     support = _support(density, nodes)
     nodes = np.sort(np.hstack([nodes, support]).clip(support[:, :1], support[:, 1:]), axis=1)
     return _refined(density, np.unique(nodes))[None] if len(nodes) == 1 else nodes
@@ -147,7 +236,9 @@ def _support(density: Callable[[Array], Array], nodes: Array) -> Array:
     """Return the ends, ``(rows or 1, 2)``, between which the prior has mass among the nodes."""
     allowed = np.isfinite(density(nodes))
     if not allowed.any(axis=1).all():
-        raise ValueError("The prior has no mass. Give it a positive density somewhere.")
+        raise ValueError(
+            "The prior has no mass. Give it a positive density within the target's bounds."
+        )
     last = nodes.shape[1] - 1
     ends = np.column_stack([allowed.argmax(axis=1), last - allowed[:, ::-1].argmax(axis=1)])
     inside = np.take_along_axis(nodes, ends, axis=1)
@@ -181,17 +272,39 @@ def _of_curve(curve: Curve) -> Described:
     return Described(lambda t: curve.evaluate(t, row)[0], landmarks)
 
 
-def _of_draws(draws: Array) -> Described:
-    spread = draws.std(axis=0)[:, None]
-    if not np.isfinite(draws).all() or (spread == 0).any():
+def _of_draws(draws: Array, tally: Tally) -> Described:
+    """Count the draws that are on the target's point masses, and smooth the others."""
+    if not np.isfinite(draws).all():
         raise ValueError("Draws that serve as a prior must be finite, and not all equal.")
+    values = tally.possible(draws.min(), draws.max())
+    if len(values) == 0:
+        return _smoothed(draws, np.ones(draws.shape, bool), tally.rounding / 2)
+    position = np.searchsorted(values, draws).clip(max=len(values) - 1)
+    on_atom = values[position] == draws
+    cell = position + len(values) * np.arange(draws.shape[1])
+    counts = np.bincount(cell[on_atom], minlength=len(values) * draws.shape[1])
+    # One more draw goes to the density, so that a value that was never drawn stays possible.
+    mass = counts.reshape(-1, len(values)) / (len(draws) + 1)
+    few = (~on_atom).sum(axis=0) < LEAST_ROWS
+    least = np.where(few, (tally.high - tally.low) / KERNEL_REACH, tally.rounding / 2)
+    return _smoothed(draws, ~on_atom | few, least).beside(values, mass)
+
+
+def _smoothed(draws: Array, counted: Mask, least_spread: Array | float) -> Described:
+    """Return a kernel estimate from the ``counted`` among each row's ``(draws, rows)``."""
+    spread = np.maximum(draws.std(axis=0, where=counted), least_spread)[:, None]
+    if (spread == 0).any():
+        raise ValueError("Draws that serve as a prior must be finite, and not all equal.")
+    size = counted.sum(axis=0)[:, None]
     count = min(len(draws), MOST_KERNELS)
-    location = np.quantile(draws, (np.arange(count) + 0.5) / count, axis=0).T
+    ordered = np.sort(np.where(counted, draws, draws.max()), axis=0).T
+    ranks = np.broadcast_to(np.arange(len(draws)), ordered.shape)
+    location = interpolate_rows((np.arange(count) + 0.5) / count * (size - 1), ranks, ordered)
     # Drawing the points in as the kernels widen keeps the draws' variance.
-    share = len(draws) ** SCOTT
-    mean = draws.mean(axis=0)[:, None]
+    share = size**SCOTT
+    mean = draws.mean(axis=0, where=counted)[:, None]
     location = mean + np.sqrt(1 - share**2) * (location - mean)
-    points = Points.exact(location, np.full(location.shape, len(draws) / count))
+    points = Points.exact(location, np.broadcast_to(size / count, location.shape))
     unbounded = np.tile([-np.inf, np.inf], (len(location), 1))
     kernels = Kernels(points, share * spread, points.bulk(fence=np.inf), spread)
     return _of_curve(kernel_curve(kernels, KNOTS_FOR_DRAWS, unbounded, unbounded))
@@ -219,7 +332,9 @@ def _of_histogram(tally: Tally) -> Described:
     else:
         bins = int(np.clip(np.sqrt(tally.weight.sum()), 2, MOST_BINS))
         edges = np.linspace(tally.low, tally.high, bins + 1)
-    heights = np.histogram(tally.nodes, edges, weights=tally.weight)[0]
+    heights = np.histogram(tally.nodes, edges, weights=tally.rest.weight)[0]
+    if len(tally.values):
+        heights = heights / (heights @ np.diff(edges))
     sides = np.column_stack([edges[:-1], edges[1:] - RAMP * np.diff(edges)])
     return _of_table(sides.ravel(), np.repeat(heights, 2)[None])
 
@@ -245,7 +360,7 @@ def _shifted_gamma(tally: Tally) -> Any:
     return fitted(optimize.minimize_scalar(loss, bounds=LOG_GAPS, method="bounded").x)
 
 
-def _of_distribution(prior: Any) -> Described:
+def _of_distribution(prior: Any, tally: Tally) -> Described:
     density = forms.log_density_of(prior)
     if hasattr(prior, "owner"):
         from pm_copula.distributions.evaluation import quantiles
@@ -259,10 +374,33 @@ def _of_distribution(prior: Any) -> Described:
         )
     if forms.is_discrete(prior):
         landmarks = np.hstack([landmarks - (0.5 - RAMP), landmarks + (0.5 - RAMP)])
-    return Described(density, landmarks)
+        return Described(density, landmarks)
+    # Draws of a hurdle or a censored distribution land on its point masses, where logp is a mass.
+    values = tally.values[np.isin(tally.values, landmarks) & hasattr(prior, "owner")]
+    if len(values) == 0:
+        return Described(density, landmarks)
+    inward = RAMP * (tally.high - tally.low)
+
+    def beside_masses(t: Array) -> Array:
+        return density(t + np.isin(t, values) * np.where(t < tally.high, inward, -inward))
+
+    return Described(beside_masses, landmarks, values, np.exp(density(values[None])))
 
 
-def _of_values(prior: Any, table: Table, grid: Array | None) -> Described:
+def _of_result(closed_form: xr.Dataset, tally: Tally, table: Table) -> Described:
+    """Describe another model's posteriors, which have point masses."""
+    mass = forms.numbers(forms.row_table(closed_form["mass"], table))
+    density = forms.numbers(forms.row_table(closed_form["density"], table))
+    grid, values = closed_form["grid"].to_numpy(), closed_form["value"].to_numpy()
+    if len(tally.values) == 0 and np.allclose(mass.sum(axis=1), 1):
+        return _of_table(grid, density)
+    # A trace of density leaves something to integrate where the point masses hold everything.
+    density = density + TINY
+    shape = _of_table(grid, density / np.trapezoid(density, grid)[:, None])
+    return shape.beside(values, mass, (1 - mass.sum(axis=1, keepdims=True)).clip(min=TINY))
+
+
+def _of_values(prior: Any, tally: Tally, table: Table, grid: Array | None) -> Described:
     if isinstance(prior, Mapping):
         return _of_table(forms.numbers(list(prior)), forms.numbers(list(prior.values()))[None])
     if np.ndim(prior) == 2 or hasattr(prior, "schema"):
@@ -274,7 +412,7 @@ def _of_values(prior: Any, table: Table, grid: Array | None) -> Described:
     if grid is not None and values.ndim == 2 and values.shape[1] == len(grid):
         return _of_table(grid, values)
     if np.ndim(prior) == 1 and grid is None and not isinstance(prior, pd.Series):
-        return _of_draws(values.T)
+        return _of_draws(values.T, tally)
     raise ValueError(
         "These numbers could be densities or draws. Give densities as a dict keyed by target, as a "
         "table with targets as column names, or one for each point of grid=. Give draws as a "

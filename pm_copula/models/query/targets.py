@@ -1,4 +1,4 @@
-"""Questions to a model of a continuous target."""
+"""Questions to a model of a numeric target."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from pm_copula.closed_form.core.arrays import Array, blocks
-from pm_copula.closed_form.targets.quadrature import Densities, LogDensity
+from pm_copula.closed_form.targets.quadrature import LogDensity
 from pm_copula.data.progress import progress
 from pm_copula.data.schema import Rows
 from pm_copula.data.table import Table
@@ -49,30 +49,34 @@ class TargetQuery(Query[TargetFit]):
         return self.fit.target_log_likelihood(self.rows.take(block), tempered)
 
     def posterior(
-        self, prior: Any, grid: Any, draws: int | str, random_seed: Any
+        self, prior: Any, grid: Any, draws: int | str, random_seed: Any, interval: Any = None
     ) -> inversion.LabelPosterior:
         """Invert the model."""
         index = self.table.index
         draws = inversion.draw_count(draws, len(index))
         grid = inversion.checked_grid(grid, len(index))
+        interval = inversion.checked_interval(interval)
         parts = self.target_rows(self.target_prior(prior, grid))
         span = self.fit.labels.tally.low, self.fit.labels.tally.high
         with progress("Inverting", len(index), self.progressbar) as advance:
-            return inversion.target_posterior(parts, index, span, grid, draws, random_seed, advance)
+            return inversion.target_posterior(
+                parts, index, span, grid, draws, random_seed, advance, interval
+            )
 
     def best_label(self, prior: Any = None) -> Array:
         """Return the posterior median of each row's target."""
         parts = self.target_rows(self.target_prior(prior))
-        medians = [inversion.target_densities(part)[0].quantile(MEDIAN) for part in parts]
+        medians = [inversion.target_distribution(part).quantile(MEDIAN) for part in parts]
         return np.vstack(medians)[:, 0]
 
     def label_quantiles(self, levels: Array, prior: Any = None, tempered: bool = True) -> Array:
         """Return the targets at ``(rows, draws)`` levels of each row's posterior cdf."""
         tabulated = self.target_prior(prior)
         parts = self.target_rows(tabulated, tempered)
-        each = [inversion.target_densities(p)[0].quantile(levels[p.position]) for p in parts]
+        step = tabulated.tally.rounding
+        each = [inversion.target_distribution(p).quantile(levels[p.position], step) for p in parts]
         targets = np.vstack(each)
-        return np.where(abs(targets) < tabulated.near_zero / 2, 0, targets)
+        return np.where(abs(targets) < tabulated.spike_reach / 2, 0, targets)
 
     def at_label(self, labels: Array, tempered: bool = False) -> Array:
         """Return each row's log density, or its tempered log likelihood, at its own target."""
@@ -88,18 +92,23 @@ class TargetQuery(Query[TargetFit]):
         if label is not None:
             return self.labelled(self.at_label(self.encoded(label, "target")))
         parts = self.target_rows(self.target_prior(None), tempered=False)
-        totals = [inversion.target_densities(part)[0].log_normaliser for part in parts]
+        totals = [inversion.target_distribution(part).log_normaliser for part in parts]
         return self.labelled(np.concatenate(totals))
 
     def compare(self, label: Any, against: Any, prior: Any) -> Comparison:
         """Weigh one target against another: by default the prediction against the median."""
         first = self.best_label(prior) if label is None else self.encoded(label)
-        median = np.full(len(first), self.fit.labels.quantile(MEDIAN))
-        second = median if against is None else self.encoded(against, "against")
+        second = self._median_target() if against is None else self.encoded(against, "against")
         evidence = self.at_label(first, tempered=True) - self.at_label(second, tempered=True)
-        log_prior = self.target_prior(prior)(np.column_stack([first, second]))
+        log_prior = self.target_prior(prior).log_probability(np.column_stack([first, second]))
         log_odds = evidence + log_prior[:, 0] - log_prior[:, 1]
         return Comparison(first, second, evidence, log_odds, log_prior[:, 0])
+
+    def _median_target(self) -> Array:
+        """Return the median training target for every row. It may be a point mass."""
+        labels = self.fit.labels
+        spread = self.target_prior(None).normalised() if len(labels.tally.values) else labels
+        return np.full(len(self.rows), spread.quantile(MEDIAN).item())
 
 
 def common_grid(fit: TargetFit, prior: Any, grid: Any) -> Any:
@@ -110,7 +119,9 @@ def common_grid(fit: TargetFit, prior: Any, grid: Any) -> Any:
     inversion.checked_grid(size, 1)
     tally = fit.labels.tally
     tabulated = target_prior(resolved(prior, None, 0), tally, Table.of(np.empty((1, 0))), None)
-    [bulk] = Densities.of(tabulated.nodes, tabulated.log_density).quantile(PRIOR_BULK)
+    if tally.is_discrete and grid is None:
+        return inversion.ShownGrid(tabulated.values)
+    [bulk] = tabulated.normalised().quantile(PRIOR_BULK)
     ends = min(bulk[0], tally.low), max(bulk[1], tally.high)
     low, high = np.clip(ends, tabulated.nodes[0, 0], tabulated.nodes[0, -1])
     return inversion.ShownGrid(np.linspace(low, high, size))

@@ -80,7 +80,7 @@ class _Adapter(BaseEstimator):
         return column_or_1d(y, warn=True)
 
     def _classes(self, y: Any) -> Any:
-        """Return labels that pair by position. A categorical's levels stay as they were declared."""
+        """Return labels that pair by position. A categorical keeps its declared levels."""
         labels = self._labels(y)
         is_table_column = hasattr(y, "to_pandas") or isinstance(y, PANDAS_COLUMNS)
         declared = as_series(y, "y").array if is_table_column else None
@@ -144,7 +144,7 @@ class Classifier(ClassifierMixin, _Adapter):
         self._fit(X, labels, sample_weight, groups)
         # The model leaves out empty rows, and with them any class that has no others.
         known = self.model_.classes_.astype(y.dtype)
-        # scikit-learn's metrics expect sorted classes, and an ordered categorical has its own order.
+        # scikit-learn's metrics expect sorted classes, which an ordered categorical's are not.
         self.classes_, self._order = np.unique(known, return_index=True)
         return self
 

@@ -162,3 +162,39 @@ def test_blank_labels_are_refused():
 def test_a_bare_model_points_to_the_adapters():
     with pytest.raises(TypeError, match=r"pm_copula\.sklearn"):
         is_classifier(pmc.YADA())
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize("levels", [["a", "A", "a "], [2.5, 0.5, 1.5]])
+def test_a_categorical_keeps_its_classes(levels, ordered):
+    X, codes = load_iris(return_X_y=True)
+    y = pd.Series(pd.Categorical.from_codes(codes, levels, ordered), index=range(150, 0, -1))
+    adapter = Classifier(pmc.MBIClassifier()).fit(pd.DataFrame(X), y)
+    assert adapter.classes_.tolist() == sorted(levels)
+    assert (adapter.predict(X) == np.asarray(y)).mean() > 0.95
+
+
+@pytest.mark.parametrize(
+    ("adapter", "label"),
+    [
+        (Classifier(pmc.MBIClassifier()), "species"),
+        (Regressor(pmc.MBIRegressor()), "body_mass_g"),
+        (OutlierDetector(pmc.MBIClassifier()), "species"),
+    ],
+)
+def test_weights_and_groups_reach_the_model_by_position(birds, adapter, label):
+    X, y = birds.drop(columns=label), birds[label]
+    rng = np.random.default_rng(0)
+    weights, groups = rng.exponential(size=len(X)), rng.integers(0, 30, len(X))
+    found = clone(adapter).fit(X, y, sample_weight=pd.Series(weights), groups=pd.Series(groups))
+    expected = clone(adapter.model).fit(X, y, weights=weights, groups=groups)
+    np.testing.assert_allclose(found.model_.log_density(X), expected.log_density(X))
+    assert not np.allclose(clone(adapter).fit(X, y).model_.log_density(X), expected.log_density(X))
+
+
+def test_regressor_predicts_the_values_of_a_rating():
+    X, y = load_iris(return_X_y=True)
+    predicted = Regressor(pmc.MBIRegressor(), point="median").fit(X, y + 1).predict(X)
+    assert set(predicted) == {1, 2, 3} and (predicted == y + 1).mean() > 0.9
+    with pytest.raises(ValueError, match="one target at a time"):
+        Regressor().fit(X, X[:, :2])

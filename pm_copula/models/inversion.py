@@ -31,7 +31,7 @@ AUTO_BYTES = 100e6
 AUTO_GRID_CELLS = 25_000_000
 LEAST_GRID_POINTS = 25
 INTERVAL = 0.9
-SUMMARIES = ("mean", "sd", "map", "median", "lower", "upper")
+SUMMARIES = ("mean", "map", "median", "lower", "upper", "sd")
 # Classes are drawn so many at a time, which keeps the search in the cache.
 DRAW_CELLS = 100_000
 # The likelihoods are used twice, and kept in between for up to so many rows, or about 50 MB.
@@ -228,9 +228,13 @@ def _summaries(posterior: Mixed, interval: float, prior: TargetPrior) -> list[Ar
     """Return the ``SUMMARIES``."""
     levels = 0.5 + np.array([0, -interval, interval]) / 2
     median, lower, upper = posterior.quantile(levels).T
-    inner_end = lower if prior.tally.low >= 0 else upper
-    inner_end[abs(inner_end) < prior.spike_reach] = 0
-    return [*posterior.mean_and_sd(), posterior.mode(), median, lower, upper]
+    mean, sd = posterior.mean_and_sd()
+    places = np.array([mean, posterior.mode(), median, lower, upper])
+    if prior.is_default and not prior.tally.is_discrete:
+        places = places.clip(*prior.tally.pressed)
+        inner_end = places[-2 if prior.tally.low >= 0 else -1]
+        inner_end[abs(inner_end) < prior.tally.spike_reach] = 0
+    return [*places, sd]
 
 
 def _shown_grid(grid: Any, needed: SharedGrid | Array, rows: int) -> Array:

@@ -1,12 +1,13 @@
 """The training labels of a fit, which are either classes or a numeric target."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
-from pm_copula.closed_form.calibration.units import once_each, people
+from pm_copula.closed_form.calibration.units import people
 from pm_copula.closed_form.core.arrays import Array, Index, draw_index
+from pm_copula.closed_form.marginals.point_masses import DIFFERENT_ROWS, is_shared
 from pm_copula.closed_form.targets.support import atoms_of
 from pm_copula.closed_form.targets.tally import Tally
 from pm_copula.data.column import Column
@@ -124,13 +125,17 @@ def _atoms(source: Source) -> Array:
     """Find the target's point masses in a sample, among the values that several people have."""
     label = source.schema.columns[-1]
     sample = source.overview
-    person = people(source.schema.values(sample), sample.group)
+    cells = source.schema.values(sample)
+    # Most targets have no value to ask about.
+    person = cache(partial(people, cells, sample.group))
+
+    def is_several_peoples(value: float) -> bool:
+        owners = np.unique(person()[sample.label == value])
+        return len(owners) >= DIFFERENT_ROWS and is_shared(cells, -1, value)
+
     values = np.union1d(sample.label, label.profile[[0, -1]])
-    position = np.searchsorted(values, sample.label)
-    rows = np.bincount(position, minlength=len(values))
-    first = ~np.isnan(once_each(sample.label[:, None], person)[:, 0])
-    owners = np.bincount(position[first], minlength=len(values))
-    atoms = atoms_of(values, rows.clip(min=1), owners, label.kind, label.bounds)
+    rows = np.bincount(np.searchsorted(values, sample.label), minlength=len(values)).clip(min=1)
+    atoms = atoms_of(values, rows, is_several_peoples, label.kind, label.bounds)
     check_size(len(atoms), MAX_LEVELS, f"values of {label.name!r}", "Leave it out of kinds=.")
     return atoms
 

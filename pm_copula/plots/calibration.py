@@ -12,7 +12,7 @@ from pm_copula.data.cells import level_array
 from pm_copula.data.limits import check_count, check_size
 from pm_copula.models.evaluation.metrics import labelled_rows, read_off_grid
 from pm_copula.models.evaluation.tabulated import Tabulated
-from pm_copula.plots import reading, style
+from pm_copula.plots import style
 
 MAX_BINS = 100
 # A class with less than this share of the rows is rare: its probabilities crowd near zero.

@@ -209,3 +209,44 @@ def test_explanations_that_cannot_be_drawn(classifier, birds):
     certain = classifier.explain(birds[:1], prior={"Adelie": 1, "Chinstrap": 0, "Gentoo": 0})
     with pytest.raises(ValueError, match="ruled out"):
         pmc.plot_explanation(certain)
+
+
+def predicted(target, rows=3):
+    X = np.random.default_rng(0).normal(target[:, None], target.std(), (len(target), 2))
+    return pmc.MBIRegressor().fit(X, target).predict(X[:rows], draws=0)
+
+
+@pytest.mark.parametrize("observe", [np.positive, np.ceil])
+def test_coverage_of_targets_that_are_mostly_zero(observe):
+    target = observe(2 * np.random.default_rng(1).normal(-0.8, size=2000).clip(min=0))
+    ax = pmc.plot_calibration(predicted(target, 2000), target).axes[0]
+    np.testing.assert_allclose(*ax.lines[0].get_data(), atol=0.03)
+
+
+def test_a_rare_class_is_spread_over_logarithmic_axes():
+    rng = np.random.default_rng(0)
+    y = rng.random(8000) < 0.01
+    X = rng.normal(y[:, None], size=(8000, 2))
+    ax = pmc.plot_calibration(pmc.MBIClassifier().fit(X, y).predict(X, draws=0), y).axes[0]
+    assert ax.get_xlabel() == "probability of True"
+    assert (ax.lines[0].get_xdata() < 0.1).sum() >= 6
+    across = (ax.transData + ax.transAxes.inverted()).transform(ax.lines[0].get_xydata())[:, 0]
+    assert np.diff(across).min() > 0.04
+
+
+def test_a_ratings_probabilities_are_bars():
+    target = np.random.default_rng(1).integers(1, 6, 300)
+    idata = predicted(target)
+    [ax] = pmc.plot_target_density(idata, target[:3], mass=1).axes
+    heights = [bars.datavalues for bars in ax.containers]
+    np.testing.assert_allclose(heights, idata.closed_form["mass"])
+    assert ax.get_ylabel() == "probability"
+
+
+def test_a_point_mass_stands_beside_the_density():
+    idata = predicted(np.random.default_rng(1).normal(size=300).clip(min=0))
+    curves, bars = pmc.plot_target_density(idata, rows=1).axes
+    row = idata.closed_form.sel(obs=1)
+    assert bars.containers[0].datavalues == row["mass"].values
+    x, height = curves.lines[0].get_data()
+    assert np.trapezoid(height, x) == pytest.approx(1 - row["mass"].item())

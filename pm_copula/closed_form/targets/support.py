@@ -1,14 +1,11 @@
 """Which targets are possible: the values that have a probability, and the ends of the range."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from pm_copula.closed_form.core.arrays import Array, Mask
-from pm_copula.closed_form.marginals.point_masses import (
-    DIFFERENT_ROWS,
-    DISCRETE,
-    Declared,
-    point_masses,
-)
+from pm_copula.closed_form.marginals.point_masses import DISCRETE, Declared, point_masses
 
 Bounds = tuple[float, float]
 OPEN = (-np.inf, np.inf)
@@ -33,24 +30,24 @@ OUTERMOST_ROWS = 20
 END_GAPS = 7
 
 
-def atoms_of(values: Array, rows: Array, people: Array, kind: str | None, bounds: Bounds) -> Array:
-    """Return the point masses among distinct rising ``values``, which so many rows and people have.
+def atoms_of(
+    values: Array, rows: Array, is_shared: Callable[[float], bool], kind: str | None, bounds: Bounds
+) -> Array:
+    """Return the point masses among distinct rising ``values``, which so many ``rows`` have.
 
-    They are those of a feature, and piles on the extremes. Of a count, they are all whole numbers
-    in its range, which shows nobody's own.
+    They are those of a feature, and piles on the extremes, where several people have them. Of a
+    count, they are all whole numbers in its range, which shows nobody's own.
     """
     declared = kind in ("discrete", "ordinal")
-    shared = people >= DIFFERENT_ROWS
     column = Declared(0, kind, values if declared else None, bounds)
     sample = np.repeat(values, np.ceil(rows * min(1, MOST_ROWS / rows.sum())).astype(int))
-    is_atom = np.isin(values, point_masses([sample], column, lambda _: True))
-    if kind == "continuous":
-        return values[is_atom & shared]
-    is_atom = (is_atom | _piles(rows)) & (shared | declared)
-    starts_at_zero = values[0] == 0 and shared[0]
+    is_atom = np.isin(values, point_masses([sample], column, is_shared))
+    is_atom |= _piles(rows) & (kind != "continuous")
+    is_atom[is_atom] = [declared or is_shared(value) for value in values[is_atom]]
     short = declared or np.ptp(values) <= LONGEST_COUNT
     consecutive = len(values) > 1 and not (values % 1).any() and np.median(np.diff(values)) == 1
-    if kind != "mixed" and consecutive and short and (is_atom.any() or starts_at_zero):
+    may_count = consecutive and short and kind not in ("mixed", "continuous")
+    if may_count and (is_atom.any() or (values[0] == 0 and is_shared(0))):
         return np.arange(values[0], values[-1] + 1)
     return values[is_atom]
 

@@ -8,7 +8,7 @@ modelling. Computer Speech and Language 8, 1-38, for absolute discounting.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -22,6 +22,7 @@ from pm_copula.closed_form.marginals.kernels import (
     local_kernels,
 )
 from pm_copula.closed_form.marginals.knots import Knots
+from pm_copula.closed_form.marginals.point_masses import DIFFERENT_ROWS
 from pm_copula.closed_form.marginals.points import FENCE, LEAST_ROWS, Points
 from pm_copula.closed_form.targets.support import OPEN, Bounds, atoms_of, ceiling, is_rating
 
@@ -131,10 +132,9 @@ class Tally:
     def recounted(self, values: Array, weight: Array | float = 1.0) -> "Tally":
         """Count other values of the same target, each of which is another person's."""
         distinct, rows = np.unique(values, return_counts=True)
-        atoms = atoms_of(distinct, rows, rows, self.kind, self.bounds)
-        return self._alike(Tally.of(values, self.step, weight, atoms))
-
-    def _alike(self, tally: "Tally") -> "Tally":
+        shared = set(distinct[rows >= DIFFERENT_ROWS])
+        atoms = atoms_of(distinct, rows, shared.__contains__, self.kind, self.bounds)
+        tally = Tally.of(values, self.step, weight, atoms)
         return replace(tally, kind=self.kind, bounds=self.bounds)
 
     def __add__(self, other: "Tally") -> "Tally":
@@ -143,7 +143,7 @@ class Tally:
             return replace(self, weight=self.weight + other.weight, atom_weight=on_atoms)
         step = min(self.step, other.step)
         atoms = np.append(self.values, other.values)
-        nodes = np.append(self.nodes, other.nodes)
+        nodes = np.append(self._nodes_on(other), other._nodes_on(self))
         points = np.append(atoms, nodes.round() if step == 1 else nodes)
         weight = np.concatenate([self.masses, other.masses, self.rest.weight, other.rest.weight])
         held = (weight > 0) | (points == nodes.min()) | (points == nodes.max())
@@ -152,8 +152,17 @@ class Tally:
         # A node stands for many values, unless all whole numbers have nodes of their own.
         exact = np.isin(values, atoms) | (step == 1 and np.ptp(values) < NODES / 2)
         bounds = min(self.bounds[0], other.bounds[0]), max(self.bounds[1], other.bounds[1])
-        found = atoms_of(values, weight, weight * exact, self.kind, bounds)
+        shared = set(values[exact & (weight >= DIFFERENT_ROWS)])
+        found = atoms_of(values, weight, shared.__contains__, self.kind, bounds)
         return replace(Tally.of(values, step, weight, found), kind=self.kind, bounds=bounds)
+
+    def _nodes_on(self, other: "Tally") -> Array:
+        """Move the nodes that hold another tally's point masses onto those, unless known here."""
+        nodes = self.nodes.copy()
+        for value in np.setdiff1d(other.values, self.values):
+            if self.low < value < self.high:
+                nodes[1:-1][_shared_out(self.nodes, np.array([value]), 1.0)[1:-1] > 0] = value
+        return nodes
 
     @property
     def low(self) -> float:
@@ -181,7 +190,7 @@ class Tally:
         weight = self.weight - _shared_out(self.nodes, self.values, self.masses)
         return Tally(self.nodes, np.where(weight > ROUNDING * self.weight, weight, 0), self.step)
 
-    @property
+    @cached_property
     def is_discrete(self) -> bool:
         """Whether every target is on a point mass."""
         return bool(self.masses.sum() > (1 - ROUNDING) * self.weight.sum())
@@ -205,20 +214,20 @@ class Tally:
         """Return strictly rising quantiles; the first is ``low`` and the last ``high``."""
         return np.interp(level, self._cdf(), self.nodes)
 
-    @property
+    @cached_property
     def limits(self) -> Bounds:
         """The range beyond which no prior puts a target: its bounds, or a pile on an extreme."""
         ends = np.array([self.low, self.high])
         if self.is_count:
             closed = is_rating(self.values) | np.array([self.low == 0, self.high == 0])
             one_sign = np.where([self.low > 0, self.high < 0], [1, -1], OPEN)
-            ends = np.where(closed, ends, self._pressed().clip(*one_sign))
+            ends = np.where(closed, ends, self.pressed.clip(*one_sign))
         else:
             ends = np.where(np.isin(ends, self.values), ends, OPEN)
         low, high = np.where(np.isfinite(self.bounds), self.bounds, ends)
         return float(low), float(high)
 
-    @property
+    @cached_property
     def density_limits(self) -> Bounds:
         """The range of the targets that are rounded to a possible value, and to no point mass."""
         limits = np.array(self.limits)
@@ -230,11 +239,16 @@ class Tally:
         low, high = inward * np.maximum(cells, inward * limits)
         return float(low), float(high)
 
-    def _pressed(self) -> Array:
-        """Return the floor and the ceiling that the targets press against, or infinities."""
+    @cached_property
+    def pressed(self) -> Array:
+        """The floor and the ceiling that the targets press against, where they have no bound."""
+        if self.atoms is None or self.kind == "continuous":
+            return np.array(OPEN)
         nodes, weight = (self.values, self.masses) if self.is_count else (self.nodes, self.weight)
         floor = -ceiling(-nodes[::-1], weight[::-1], self.step)
-        return np.array([floor + 0.0, ceiling(nodes, weight, self.step)])
+        return np.where(
+            np.isinf(self.bounds), [floor + 0.0, ceiling(nodes, weight, self.step)], OPEN
+        )
 
     def possible(self, low: float, high: float) -> Array:
         """Return the point masses. A count's go on within its limits, to cover low and high."""
@@ -268,7 +282,7 @@ class Tally:
             chosen = np.searchsorted(before, ndtr(scores), side="right") - 1
             chosen = np.unique([0, *chosen, len(atoms) - 1])
             return atoms[chosen], ndtri(before + mass / 2)[chosen]
-        curve = self.smoothed()
+        curve = self.smoothed
         rest = 1 - mass.sum()
         start = before + rest * curve.evaluate(atoms)[1]
         margins = ndtri(np.clip([start, start + mass], 0, 1)) + np.c_[[-ATOM_MARGIN, ATOM_MARGIN]]
@@ -281,20 +295,22 @@ class Tally:
         targets, first = np.unique(targets, return_index=True)
         return targets, np.append(ndtri(start + mass / 2), scores)[first]
 
+    @cached_property
     def smoothed(self) -> Curve:
-        """Return a kernel estimate of the targets that are on no point mass.
+        """A kernel estimate of the targets that are on no point mass.
 
         It narrows where they crowd, keeps their sign, and stops at an end that they press against.
         Its tails are Gaussian. Heavier ones would let an outlying row be explained by an absurd
         target, because the predictive widens away from the training targets.
         """
         walls = np.array(self.density_limits)
-        if self.atoms is not None and self.kind != "continuous":
-            walls = np.where(np.isfinite(walls), walls, self._pressed())
+        # What rounds to the last value lies up to half a step beyond it.
+        half = self.rounding / 2
+        walls = np.where(np.isfinite(walls), walls, self.pressed + np.array([-half, half]))
         if self.low >= 0:
-            walls[0] = max(walls[0], min(self.low, self.rounding / 2))
+            walls[0] = max(walls[0], min(self.low, half))
         elif self.high <= 0:
-            walls[1] = min(walls[1], max(self.high, -self.rounding / 2))
+            walls[1] = min(walls[1], max(self.high, -half))
         return self._curve(self.rest.weight, walls)
 
     def _curve(self, weight: Array, walls: Array) -> Curve:
@@ -326,7 +342,7 @@ class Tally:
         at_end = (self.nodes == 0) & (self.atoms is None and 0 in (self.low, self.high))
         return at_end & (self.weight > SPIKE_SHARE * self.weight.sum())
 
-    @property
+    @cached_property
     def spike_reach(self) -> float:
         """In formats 1 and 2, a target that is nearer to zero than this stands for zero."""
         if self.atoms is not None or 0 not in (self.low, self.high):

@@ -20,6 +20,8 @@ MAX_CDF_ERROR = 0.03
 LEAST_PROBABILITY = np.finfo(float).eps
 # Where the point masses leave less than this, the density only shows them.
 NO_SHARE = 1e-12
+# A grid ends on a bound of the prior to within this share of its length.
+END_ERROR = 1e-9
 
 
 @dataclass(frozen=True)
@@ -78,9 +80,9 @@ class Tabulated:
         return np.max(errors, axis=0)
 
     def log_score(self, target: Array) -> Array:
-        """Return the log probability of each row's own target, or its log density if it has none."""
+        """Return the log probability of each row's own target, or else its log density."""
         least = LEAST_PROBABILITY / np.ptp(self.nodes)
-        inside = (self.grid[0] <= target) & (target <= self.grid[-1])
+        inside = abs(target - target.clip(*self.grid[[0, -1]])) <= END_ERROR * np.ptp(self.grid)
         density = _at(target, self.grid, self.density) * inside
         mass = self.mass_at(target)
         discrete = ~self.density.any(axis=1)

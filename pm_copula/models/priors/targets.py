@@ -64,8 +64,8 @@ class TargetPrior:
         The training targets. If they are discrete, the density is not a part of the prior.
     final
         Whether the prior is already the posterior of these rows.
-    spike_reach
-        As in ``Tally``. An interval that comes this near to zero ends there.
+    is_default
+        Whether the prior is the training targets' own, and so stops where they do.
     """
 
     nodes: Array
@@ -75,7 +75,7 @@ class TargetPrior:
     log_mass: Array
     tally: Tally
     final: bool = False
-    spike_reach: float = 0.0
+    is_default: bool = False
 
     def take(self, rows: slice | Index) -> "TargetPrior":
         """Return the prior of some rows."""
@@ -117,10 +117,9 @@ class Described(NamedTuple):
     values: Array = np.zeros(0)
     mass: Array = np.zeros((1, 0))
 
-    def beside(self, values: Array, mass: Array, share: Array | None = None) -> "Described":
-        """Add point masses to a normalised density, which keeps a ``share``, or the rest."""
-        share = 1 - mass.sum(axis=1, keepdims=True) if share is None else share
-        log_share = log(share.clip(min=0))
+    def beside(self, values: Array, mass: Array, share: Array) -> "Described":
+        """Add point masses, and multiply the density by its ``(rows or 1, 1)`` ``share``."""
+        log_share = log(share)
         return Described(lambda t: self.density(t) + log_share, self.landmarks, values, mass)
 
 
@@ -145,9 +144,9 @@ def target_prior(prior: Any, tally: Tally, table: Table, grid: Array | None) -> 
             if grid is None
             else "The prior has no mass on the grid. Move the grid, or leave it out."
         )
-    spike_reach = tally.spike_reach if prior is None and grid is None else 0.0
+    is_default = prior is None and grid is None
     log_density, log_mass = log_density.clip(min=RULED_OUT), log_mass.clip(min=RULED_OUT)
-    return TargetPrior(nodes, log_density, coarse, values, log_mass, tally, final, spike_reach)
+    return TargetPrior(nodes, log_density, coarse, values, log_mass, tally, final, is_default)
 
 
 def _described(prior: Any, tally: Tally, table: Table, grid: Array | None) -> Described:
@@ -172,18 +171,20 @@ def _named(name: str | None, tally: Tally, grid: Array | None) -> Described:
         values, mass = (tally.values, tally.masses) if name else tally.probabilities()
         return Described(lambda t: np.full(t.shape, -np.inf), ends[None], values, mass[None])
     if name is None:
-        shape = _of_curve(tally.smoothed())
+        shape = _of_curve(tally.smoothed)
     elif name == "uniform":
         ends = ends if grid is None else grid[[0, -1]]
-        shape = _of_table(ends, np.full((1, 2), 1 / np.ptp(ends) if len(tally.values) else 1.0))
+        shape = _of_table(ends, np.ones((1, 2)))
     elif name == "empirical":
         shape = _of_histogram(tally)
     else:
         gamma = _shifted_gamma(tally if tally.is_discrete else tally.rest)
         shape = _of_distribution(gamma, tally)
-    if tally.is_discrete:
+    if tally.is_discrete or len(tally.values) == 0:
         return shape
-    return shape.beside(tally.values, tally.masses[None] / tally.weight.sum())
+    mass = tally.masses[None] / tally.weight.sum()
+    log_area = Densities.of(*_tabulated(shape, tally, None)[1:]).log_normaliser if name else 0
+    return shape.beside(tally.values, mass, (1 - mass.sum(keepdims=True)) / np.exp(log_area))
 
 
 def _point_masses(prior: Described, tally: Tally, grid: Array | None) -> tuple[Array, Array]:
@@ -287,7 +288,9 @@ def _of_draws(draws: Array, tally: Tally) -> Described:
     mass = counts.reshape(-1, len(values)) / (len(draws) + 1)
     few = (~on_atom).sum(axis=0) < LEAST_ROWS
     least = np.where(few, (tally.high - tally.low) / KERNEL_REACH, tally.rounding / 2)
-    return _smoothed(draws, ~on_atom | few, least).beside(values, mass)
+    return _smoothed(draws, ~on_atom | few, least).beside(
+        values, mass, 1 - mass.sum(axis=1, keepdims=True)
+    )
 
 
 def _smoothed(draws: Array, counted: Mask, least_spread: Array | float) -> Described:
@@ -333,8 +336,6 @@ def _of_histogram(tally: Tally) -> Described:
         bins = int(np.clip(np.sqrt(tally.weight.sum()), 2, MOST_BINS))
         edges = np.linspace(tally.low, tally.high, bins + 1)
     heights = np.histogram(tally.nodes, edges, weights=tally.rest.weight)[0]
-    if len(tally.values):
-        heights = heights / (heights @ np.diff(edges))
     sides = np.column_stack([edges[:-1], edges[1:] - RAMP * np.diff(edges)])
     return _of_table(sides.ravel(), np.repeat(heights, 2)[None])
 
@@ -351,6 +352,7 @@ def _shifted_gamma(tally: Tally) -> Any:
         mean = share @ (tally.nodes - start)
         # The shape's estimate to within 1.5%, from Minka (2002), Estimating a Gamma distribution.
         s = np.log(mean) - share @ np.log(tally.nodes - start)
+        s = max(s, RAMP)  # a single value has no spread
         shape = (3 - s + np.sqrt((s - 3) ** 2 + 24 * s)) / (12 * s)
         return stats.gamma(shape, start, mean / shape)
 

@@ -76,7 +76,8 @@ class TargetQuery(Query[TargetFit]):
         step = tabulated.tally.rounding
         each = [inversion.target_distribution(p).quantile(levels[p.position], step) for p in parts]
         targets = np.vstack(each)
-        return np.where(abs(targets) < tabulated.spike_reach / 2, 0, targets)
+        on_spike = (abs(targets) < tabulated.tally.spike_reach / 2) & tabulated.is_default
+        return np.where(on_spike, 0, targets)
 
     def at_label(self, labels: Array, tempered: bool = False) -> Array:
         """Return each row's log density, or its tempered log likelihood, at its own target."""

@@ -114,7 +114,7 @@ def test_folds_and_priors_follow_the_rows_that_are_kept(penguins):
     np.testing.assert_array_equal(idata.closed_form["probability"][:, 0] == 0, fold[kept] == 1)
 
 
-def test_splitters_must_partition_the_rows(birds):
+def test_splitters_test_each_row_once_at_most(birds):
     splitter = KFold(3, shuffle=True, random_state=0)
     fold = (
         pmc.cross_validate(pmc.MBIClassifier(), birds, "species", cv=splitter)
@@ -186,7 +186,7 @@ def test_a_table_sorted_by_its_target_is_not_tested_beyond_its_range(penguins):
 
 
 def test_group_splitters_say_how_to_give_groups(birds):
-    with pytest.raises(ValueError, match="each row's group"):
+    with pytest.raises(ValueError, match="Pass groups="):
         pmc.cross_validate(pmc.MBIClassifier(), birds, "species", cv=GroupKFold(3))
 
 

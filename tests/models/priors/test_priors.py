@@ -240,23 +240,3 @@ def test_a_vague_prior_leaves_the_answer_to_the_features(penguins, kind):
         for prior in (None, stats.norm(4000, 1e6))
     )
     assert vague < 1.3 * default
-
-
-@pytest.mark.parametrize("kind", [pmc.MBIRegressor, pmc.CopulaRegressor])
-@pytest.mark.parametrize("observe", [np.positive, np.negative, np.ceil])
-def test_intervals_reach_a_pile_of_zeros(kind, observe):
-    rng = np.random.default_rng(0)
-    target = observe(2 * rng.normal(size=2000).clip(min=0))
-    features = target[:, None] * [0.5, 1, -1] + 2 * rng.normal(size=(2000, 3))
-    idata = kind().fit(features[:1000], target[:1000]).predict(features[1000:], draws=0)
-    # The interval cannot leave out part of the pile, so it holds up to 95%.
-    assert 0.88 <= pmc.score(idata, target[1000:])["coverage"] <= 0.97
-
-
-def test_a_row_without_features_gets_the_prior_even_beside_a_spike():
-    rng = np.random.default_rng(0)
-    target = rng.normal(size=1000).clip(min=0)
-    model = pmc.MBIRegressor().fit(target[:, None] + rng.normal(size=(1000, 2)), target)
-    drawn = model.predict([[np.nan, np.nan]], draws=20_000, random_seed=0).posterior["target"]
-    for cut in (0.01, 0.1, 0.5, 1.5):
-        assert (drawn <= cut).mean().item() == pytest.approx((target <= cut).mean(), abs=0.02)

@@ -76,7 +76,7 @@ class _Adapter(BaseEstimator):
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
         y = check_array(y, dtype=dtype, ensure_2d=False, ensure_min_samples=0, input_name="y")
-        check_one_label(y[0].size if len(y) else 1)
+        check_one_label(y.shape[1] if y.ndim == 2 else 1)
         return column_or_1d(y, warn=True)
 
     def _classes(self, y: Any) -> Any:

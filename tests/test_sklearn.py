@@ -21,6 +21,11 @@ from pm_copula.sklearn import Classifier, OutlierDetector, Regressor
 DEFAULTS = [Classifier(), Regressor(), OutlierDetector()]
 
 
+def unmet_checks(_):
+    reason = "These are sampling weights, so a weight of 2 is not a second row."
+    return {"check_sample_weight_equivalence_on_dense_data": reason}
+
+
 @pytest.fixture(scope="module")
 def birds(penguins):
     """Text, missing cells and a shuffled index."""
@@ -28,7 +33,8 @@ def birds(penguins):
 
 
 @parametrize_with_checks(
-    [*DEFAULTS, Classifier(pmc.MBIClassifier()), Regressor(pmc.MBIRegressor())]
+    [*DEFAULTS, Classifier(pmc.MBIClassifier()), Regressor(pmc.MBIRegressor())],
+    expected_failed_checks=unmet_checks,
 )
 def test_estimator_checks(estimator, check, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # or else the array API check skips itself
@@ -36,7 +42,7 @@ def test_estimator_checks(estimator, check, monkeypatch):
 
 
 @pytest.mark.slow
-@parametrize_with_checks([Classifier(pmc.YADA())])
+@parametrize_with_checks([Classifier(pmc.YADA())], expected_failed_checks=unmet_checks)
 def test_estimator_checks_around_yada(estimator, check, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")
     check(estimator)
@@ -190,6 +196,14 @@ def test_weights_and_groups_reach_the_model_by_position(birds, adapter, label):
     expected = clone(adapter.model).fit(X, y, weights=weights, groups=groups)
     np.testing.assert_allclose(found.model_.log_density(X), expected.log_density(X))
     assert not np.allclose(clone(adapter).fit(X, y).model_.log_density(X), expected.log_density(X))
+
+
+def test_the_scale_of_weights_means_nothing_and_zero_drops_a_row():
+    X, y = load_iris(return_X_y=True)
+    weights = np.random.default_rng(0).integers(0, 4, len(y))
+    used, adapter = weights > 0, Classifier(pmc.MBIClassifier())
+    expected = adapter.fit(X[used], y[used], sample_weight=weights[used] / 10).predict_proba(X)
+    np.testing.assert_allclose(adapter.fit(X, y, sample_weight=weights).predict_proba(X), expected)
 
 
 def test_regressor_predicts_the_values_of_a_rating():

@@ -1,7 +1,7 @@
 """The training labels of a fit, which are either classes or a numeric target."""
 
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from pm_copula.closed_form.targets.tally import Tally
 from pm_copula.data.column import Column
 from pm_copula.data.limits import MAX_LEVELS, check_size
 from pm_copula.data.source import Source
+from pm_copula.data.table import Table
 from pm_copula.models.printing import listed
+from pm_copula.models.priors.targets import TargetPrior, target_prior
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,11 @@ class Targets:
 
     def __add__(self, other: "Targets") -> "Targets":
         return Targets(self.tally + other.tally)
+
+    @cached_property
+    def default_prior(self) -> TargetPrior:
+        """The smoothed targets, whose table costs more than a row's posterior."""
+        return target_prior(None, self.tally, Table.of(np.empty((1, 0))), None)
 
     @property
     def strata(self) -> Array:

@@ -29,8 +29,6 @@ LEAST_DROP = 0.005
 FOUND_DROP = 1e-4
 # A shared grid may leave out this much of each posterior on either side.
 UNSHOWN_MASS = 1e-6
-# From so many quantiles a row, NumPy's own search of each row beats one search of all rows.
-MANY_LEVELS = 100
 
 
 @dataclass(frozen=True)
@@ -78,10 +76,7 @@ class Densities:
 
     def quantile(self, level: Array) -> Array:
         """Return quantiles at levels that are shared, or given for each row."""
-        if level.shape[-1] < MANY_LEVELS:
-            return interpolate_rows(level, self.cdf, self.nodes)
-        level = np.broadcast_to(level, (len(self.cdf), level.shape[-1]))
-        return np.array(list(map(np.interp, level, self.cdf, self.nodes)))
+        return interpolate_rows(level, self.cdf, self.nodes)
 
 
 class _Nodes(NamedTuple):

@@ -31,6 +31,8 @@ class TargetQuery(Query[TargetFit]):
     def target_prior(self, prior: Any, grid: Any = None) -> TargetPrior:
         """Read a prior on the target."""
         fixed = grid if isinstance(grid, np.ndarray) else None
+        if prior is None and fixed is None:
+            return self.fit.labels.default_prior
         if isinstance(grid, int) and isinstance(prior, list | np.ndarray) and len(prior) == grid:
             raise ValueError("Densities as a prior need the targets themselves in grid=.")
         prior = resolved(prior, self.rows.features, 0)

@@ -183,8 +183,7 @@ def test_one_persons_target_is_no_point_mass(groups, copies, tmp_path):
     model = pmc.MBIRegressor().fit(table, "y", groups=groups and table.index.to_numpy())
     assert "mass" not in model.predict(table[:1]).closed_form
     model.save(tmp_path / "model.nc")
-    with xr.open_dataset(tmp_path / "model.nc") as file:
-        assert people["y"][own] not in file["floats"].values
+    assert people["y"][own] not in pmc.load(tmp_path / "model.nc").state_.labels.tally.nodes
 
 
 @pytest.mark.parametrize("name", ["count", "rating", "doses", "censored"])

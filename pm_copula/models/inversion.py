@@ -148,7 +148,7 @@ def target_distribution(part: TargetRows, grid: Array | None = None) -> Mixed:
     return _integrated(part, grid)[0]
 
 
-def _integrated(part: TargetRows, grid: Array | None) -> tuple[Mixed, Array | None]:
+def _integrated(part: TargetRows, grid: Array | None) -> tuple[Mixed, Array]:
     """Return the posteriors, and the spacing that their nodes ask of a shared grid."""
     prior = part.prior
     part = part.prepared()
@@ -156,7 +156,9 @@ def _integrated(part: TargetRows, grid: Array | None) -> tuple[Mixed, Array | No
     log_mass = np.broadcast_to(prior.log_mass, (len(rows), len(prior.values)))
     if len(prior.values) and not prior.final:
         log_mass = log_mass + part.log_likelihood()(prior.values[None], rows)
-    densities, pitch = (None, None) if prior.tally.is_discrete else target_densities(part, grid)
+    densities, pitch = (
+        (None, np.zeros(0)) if prior.tally.is_discrete else target_densities(part, grid)
+    )
     return Mixed.of(prior.values, log_mass, densities), pitch
 
 
@@ -211,7 +213,10 @@ def target_posterior(
         prior_density = _polygon(values, prior_mass, fixed)
 
     coords = obs_coordinate(index)
-    variables = {"density": (("obs", "grid"), density), "prior_density": _rows_of(prior_density)}
+    variables: dict[str, Any] = {
+        "density": (("obs", "grid"), density),
+        "prior_density": _rows_of(prior_density),
+    }
     axes = {"grid": fixed}
     if len(values):
         variables["mass"] = ("obs", "value"), mass
@@ -219,7 +224,7 @@ def target_posterior(
         axes["value"] = values
     for name, column in zip(SUMMARIES, summary, strict=True):
         attrs = {"interval": interval} if name in ("lower", "upper") else {}
-        variables[name] = xr.Variable("obs", column, attrs)
+        variables[name] = "obs", column, attrs
     targets = xr.Dataset({"target": _as_label_draws(drawn)}, coords) if draws else None
     return LabelPosterior(xr.Dataset(variables, coords | axes), targets)
 

@@ -11,7 +11,7 @@ from pm_copula.closed_form.core.arrays import Array, divide
 from pm_copula.data.cells import level_array
 from pm_copula.data.limits import check_count, check_size
 from pm_copula.models.evaluation.metrics import labelled_rows, read_off_grid
-from pm_copula.models.evaluation.tabulated import Tabulated
+from pm_copula.models.evaluation.on_grid import OnGrid
 from pm_copula.plots import style
 
 MAX_BINS = 100
@@ -121,7 +121,7 @@ def _reliability(closed_form: xr.Dataset, truth: Array, label: Any, bins: int, r
 
 def _coverage(closed_form: xr.Dataset, truth: Array, bins: int) -> Curve:
     """Count the targets inside, by the non-randomised PIT of Czado, Gneiting and Held (2009)."""
-    below, through = read_off_grid(closed_form, truth, Tabulated.ranks).T
+    below, through = read_off_grid(closed_form, truth, OnGrid.ranks).T
     if np.isnan(below).any():
         raise ValueError(
             "The grid is too coarse to give these posteriors' intervals. Predict with a finer "

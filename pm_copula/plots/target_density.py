@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from pm_copula.closed_form.core.arrays import Array, divide
 from pm_copula.data.limits import check_size
-from pm_copula.models.evaluation.tabulated import Tabulated
+from pm_copula.models.evaluation.on_grid import OnGrid
 from pm_copula.plots import reading, style
 
 MAX_PEAK_RATIO = 10
@@ -61,7 +61,7 @@ def plot_target_density(
     chosen = slice(3) if rows is None else reading.positions_of(closed_form, rows)
     closed_form, truth = closed_form.isel(obs=chosen), reading.truth_of(idata, y)[chosen]
     check_size(len(truth), len(style.COLOURS), "densities in one panel", "Choose fewer rows=.")
-    posteriors = Tabulated.of(closed_form)
+    posteriors = OnGrid.of(closed_form)
     ends = [*posteriors.quantile(np.array([1 - mass, 1 + mass]) / 2).ravel(), *truth]
     span = np.nanmin(ends), np.nanmax(ends)
     names = [f"row {name}" for name in style.shown_apart(closed_form["obs"].values, 30)]

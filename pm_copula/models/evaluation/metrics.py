@@ -21,7 +21,7 @@ from pm_copula.data.frames import as_series, has_index, line_up
 from pm_copula.data.results import group, obs_coordinate
 from pm_copula.data.table import ZERO_WEIGHTS, checked_weights
 from pm_copula.data.text import normal_form
-from pm_copula.models.evaluation.tabulated import LEAST_PROBABILITY, MAX_CDF_ERROR, Tabulated
+from pm_copula.models.evaluation.on_grid import LEAST_PROBABILITY, MAX_CDF_ERROR, OnGrid
 
 POINTS = ("median", "mean", "map")
 
@@ -147,18 +147,18 @@ def _target_scores(closed_form: xr.Dataset, truth: Array, point: str) -> xr.Data
     )
 
 
-def _proper_scores(posteriors: Tabulated, truth: Array) -> tuple[Array, Array]:
+def _proper_scores(posteriors: OnGrid, truth: Array) -> tuple[Array, Array]:
     return posteriors.crps(truth), posteriors.log_score(truth)
 
 
 def read_off_grid(
-    closed_form: xr.Dataset, truth: Array, measure: Callable[[Tabulated, Array], tuple[Array, ...]]
+    closed_form: xr.Dataset, truth: Array, measure: Callable[[OnGrid, Array], tuple[Array, ...]]
 ) -> Array:
     """Return ``(rows, measures)`` of the posteriors at the truth: NaN if the grid is too coarse."""
     measures, errors = [], []
     for block in blocks(len(truth), closed_form.sizes["grid"]):
         part = closed_form.isel(obs=block).compute()
-        posteriors = Tabulated.of(part)
+        posteriors = OnGrid.of(part)
         measures.append(np.column_stack(measure(posteriors, truth[block])))
         errors.append(posteriors.level_errors(part))
     return np.where(np.concatenate(errors).mean() < MAX_CDF_ERROR, np.vstack(measures), np.nan)

@@ -25,7 +25,7 @@ END_ERROR = 1e-9
 
 
 @dataclass(frozen=True)
-class Tabulated:
+class OnGrid:
     """Each row's ``density`` on a ``grid``, and its ``mass`` on ``values``, which add up to 1.
 
     Its ``cdf`` is linear between ``nodes``, among which each of the values stands twice.
@@ -39,7 +39,7 @@ class Tabulated:
     cdf: Array
 
     @classmethod
-    def of(cls, closed_form: xr.Dataset) -> "Tabulated":
+    def of(cls, closed_form: xr.Dataset) -> "OnGrid":
         """Read the closed form of a result."""
         grid, density = closed_form["grid"].to_numpy(), closed_form["density"].to_numpy()
         values, mass = np.zeros(0), np.zeros((len(density), 0))

@@ -9,6 +9,7 @@ from pm_copula.closed_form.marginals.point_masses import DISCRETE, Declared, poi
 
 Bounds = tuple[float, float]
 OPEN = (-np.inf, np.inf)
+FEW_VALUES, _ = DISCRETE[-1]
 # A count of a longer range has a density, whose draws are rounded.
 LONGEST_COUNT = 200
 # So many rows tell point masses apart as well as any more would.
@@ -45,11 +46,19 @@ def atoms_of(
     is_atom |= _piles(rows) & (kind != "continuous")
     is_atom[is_atom] = [declared or is_shared(value) for value in values[is_atom]]
     short = declared or np.ptp(values) <= LONGEST_COUNT
-    consecutive = len(values) > 1 and not (values % 1).any() and np.median(np.diff(values)) == 1
-    may_count = consecutive and short and kind not in ("mixed", "continuous")
+    may_count = short and kind not in ("mixed", "continuous") and _are_consecutive(values, rows)
     if may_count and (is_atom.any() or (values[0] == 0 and is_shared(0))):
         return np.arange(values[0], values[-1] + 1)
     return values[is_atom]
+
+
+def _are_consecutive(values: Array, rows: Array) -> bool:
+    """Tell whole numbers whose gaps are chance from a few codes, such as 0, 1, 2, 3, 7 and 12."""
+    gaps = np.diff(values)
+    if len(gaps) == 0 or (values % 1).any() or np.median(gaps) > 1:
+        return False
+    skipped = (gaps > 1) & (np.minimum(rows[:-1], rows[1:]) >= END_ROWS)
+    return len(values) > FEW_VALUES or not skipped.any()
 
 
 def _piles(rows: Array) -> Mask:
@@ -62,8 +71,7 @@ def _piles(rows: Array) -> Mask:
 
 def is_rating(values: Array) -> bool:
     """Tell a short scale, which has no further values, from a count, which starts at zero."""
-    most_values, _ = DISCRETE[-1]
-    return len(values) == 2 or (len(values) <= most_values and values[0] != 0)
+    return len(values) == 2 or (len(values) <= FEW_VALUES and values[0] != 0)
 
 
 def ceiling(nodes: Array, weight: Array, step: float) -> float:

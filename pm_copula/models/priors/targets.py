@@ -190,16 +190,18 @@ def _named(name: str | None, tally: Tally, grid: Array | None) -> Described:
 def _point_masses(prior: Described, tally: Tally, grid: Array | None) -> tuple[Array, Array]:
     """Return the target's point masses, and the prior's ``(rows or 1, values)`` log mass on them.
 
-    Beside the mass that the prior puts on a value, its density there counts for what rounds to it.
+    A value has the mass that the prior puts on it. It also has what rounds to it where no density
+    is kept: in a discrete target, and on a limit.
     """
     values = tally.possible(prior.landmarks.min(), prior.landmarks.max())
-    cell = np.ptp(values) / (len(values) - 1) if tally.is_discrete else tally.step
+    gap = np.ptp(values) / (len(values) - 1) if tally.is_discrete else 0.0
     if grid is not None:
         values = values[(grid[0] <= values) & (values <= grid[-1])]
     mass = np.zeros((len(prior.landmarks), len(values)))
     if len(values) == 0:
         return values, mass
     mass[:, np.isin(values, prior.values)] = prior.mass[:, np.isin(prior.values, values)]
+    cell = gap or tally.rounding * np.isin(values, tally.limits)
     return values, np.logaddexp(log(mass), prior.density(values[None]) + log(np.array(cell)))
 
 

@@ -27,6 +27,10 @@ TARGETS = {
         lambda z: np.array([2.5, 10, 50])[np.digitize(z, [-0.5, 1])],
         lambda t: np.isin(t, [2.5, 10, 50]),
     ),
+    "codes": (
+        lambda z: np.array([0, 1, 2, 3, 7, 12])[np.digitize(z, [0, 0.4, 0.8, 1.2, 1.6])],
+        lambda t: np.isin(t, [0, 1, 2, 3, 7, 12]),
+    ),
     "claims": (lambda z: (z > 0.7) * np.exp(z), lambda t: t >= 0),
     "losses": (lambda z: (z < 0) * z, lambda t: t <= 0),
     "censored": (lambda z: (5 + 3 * z).clip(1, 8), lambda t: (t >= 1) & (t <= 8)),

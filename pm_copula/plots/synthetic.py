@@ -6,17 +6,20 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
-from pm_copula.data.cells import form_of
 from pm_copula.data.column import Column
-from pm_copula.data.drawn_rows import to_frame
 from pm_copula.data.frames import as_frame
 from pm_copula.data.limits import check_size
-from pm_copula.data.profile import described
 from pm_copula.models.base import Model
-from pm_copula.models.evaluation.detection import detection_score
+from pm_copula.models.evaluation.fidelity import (
+    fidelity,
+    pooled_column,
+    shared_names,
+    table_of_draws,
+)
 from pm_copula.plots import reading, style
 from pm_copula.plots.columns import best_first, bin_edges, codes_of, dress, jittered, placed, shares
 
@@ -26,6 +29,7 @@ MAX_CHECKED = 50
 MAX_INDICATORS = 5
 MAX_ROWS = 5_000
 MAX_POINTS = 500
+MAX_BARS = 6
 LOOKS: dict[str, dict[str, Any]] = {
     "real": {"color": style.colour(0), "marker": "o"},
     "synthetic": {"color": style.colour(6), "marker": "x"},
@@ -35,15 +39,14 @@ LOOKS: dict[str, dict[str, Any]] = {
 def plot_synthetic(
     synthetic: Any, X: Any, *, features: Sequence[Any] | None = None, random_seed: Any = 0
 ) -> Figure:
-    """Draw real and synthetic rows pair by pair, and compare their rank correlations.
+    """Draw real and synthetic rows pair by pair, with what they lose of the dependence.
 
     The comparison covers up to 50 columns, those drawn among them, in up to 5,000 rows. Unordered
     levels enter it as indicators of the five commonest. The pairs show equally many rows of each
     table, up to 500, and the outer 0.2% at each end of a column may lie off its axis.
 
-    The detection score is the AUC at which a vote of its ten nearest rows tells a real row from a
-    synthetic one, on up to 1,000 complete rows of each. Below 0.5, synthetic rows lie nearer to
-    real ones than those do to each other.
+    The bars are the ``skill`` of ``fidelity`` for the six columns that lose most of it, and the
+    detection score is that function's too.
 
     Parameters
     ----------
@@ -54,7 +57,7 @@ def plot_synthetic(
     features : column names, optional
         Two to eight columns to draw; by default the first four, preferring numbers that vary.
     random_seed : int or Generator, default 0
-        The seed of a model's sample, and of the jitter of levels and rounded values.
+        The seed of a model's sample, of the jitter of levels and rounded values, and of the split.
 
     Returns
     -------
@@ -72,13 +75,9 @@ def plot_synthetic(
     if isinstance(synthetic, Model):
         X = reading.table_of(reading.schema_of(synthetic), X)
         synthetic = synthetic.sample(MAX_ROWS, random_seed=rng)
-    if hasattr(type(synthetic), "groups"):
-        synthetic = to_frame(synthetic)
-    real, fake = (reading.some_rows(as_frame(table), MAX_ROWS) for table in (X, synthetic))
-    shared = [name for name in real if name in fake and real[name].count() and fake[name].count()]
-    if len(shared) < 2:
-        raise ValueError(f"The tables must share two columns with values, and share {shared}.")
-    described = {name: _described(name, real[name], fake[name]) for name in shared}
+    real, fake = (reading.some_rows(t, MAX_ROWS) for t in (as_frame(X), table_of_draws(synthetic)))
+    shared = shared_names(real, fake)
+    described = {name: pooled_column(name, [real, fake]) for name in shared}
     ranked = best_first(described.values())
     names = reading.chosen_names(features, shared, ranked[:DEFAULT_COLUMNS])
     if len(names) < 2:
@@ -93,19 +92,25 @@ def plot_synthetic(
     halves = fig.add_gridspec(1, 2, width_ratios=[side, 4])
     left, right = fig.add_subfigure(halves[0]), fig.add_subfigure(halves[1])
     _pairs(left, columns[: len(names)], tables, rng)
-    _dependence(right.add_subplot(box_aspect=1), columns, tables)
-    unordered = np.array([column.unordered for column in columns])
-    score = detection_score(tables[0].to_numpy(), tables[1].to_numpy(), unordered)
-    if np.isfinite(score):
-        right.supxlabel(
-            f"Detection score {score:.2f}\n(0.5 if alike, 1 if easy to tell apart)", size="medium"
-        )
+    above, below = right.subfigures(2, height_ratios=[4, 3])
+    _skills(below.add_subplot(), fidelity(real[[c.name for c in columns]], fake, random_seed=rng))
+    _dependence(above.add_subplot(box_aspect=1), columns, tables)
     return fig
 
 
-def _described(name: Any, real: pd.Series, fake: pd.Series) -> Column:
-    kind = "categorical" if form_of(real) == "level" else "continuous"
-    return described(pd.concat([real, fake], ignore_index=True).rename(name), kind)
+def _skills(ax: Axes, report: xr.Dataset) -> None:
+    known = report.dropna("column", subset=["skill_lost"])
+    worst = known.sortby("skill_lost").isel(column=slice(-MAX_BARS, None))
+    places = np.arange(worst.sizes["column"])
+    for shift, (name, look) in zip((0.2, -0.2), LOOKS.items(), strict=True):
+        skill = worst["skill"].sel(trained_on=name).clip(min=0)
+        ax.barh(places + shift, skill, height=0.4, color=look["color"])
+    names = style.shown_apart(worst["column"].values.tolist(), 18)
+    ax.set_yticks(places, names, size="small", **style.LITERAL)
+    ax.set(xlim=(0, 1), xlabel="R² on real rows, by training table")
+    score = report["detection"].item()
+    found = f"Detection score {score:.2f}; 0.5 is best"
+    style.title(ax, [found if np.isfinite(score) else "Too few rows to train on"])
 
 
 def _pairs(

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from pm_copula.closed_form.core.arrays import Array
-from pm_copula.closed_form.rules.one_column import Range
 from pm_copula.data.column import UNSEEN, Column
 from pm_copula.data.frames import as_frame
 from pm_copula.data.schema import Rows, Schema
 from pm_copula.data.table import is_name
+from pm_copula.rules.one_column import Range
+from pm_copula.rules.recoding import Recoding
 
 
 class Conditions(NamedTuple):
@@ -68,6 +69,23 @@ def conditions_of(schema: Schema, given: Any, label: Any = None) -> Conditions:
             raise ValueError(f"label= and given= disagree on {schema.label.name!r}. Use one.")
         values[:, -1] = code
     return Conditions(values, cells, ranges)
+
+
+def check_possible(conditions: Conditions, recoding: Recoding) -> None:
+    """Refuse conditions that no row can meet while it keeps the rules."""
+    for j, wanted in conditions.ranges.items():
+        shape = recoding.shapes[j]
+        if not shape.has_value_in(wanted):
+            rules = " and ".join(rule.described(recoding.columns) for rule in shape.rules)
+            raise ValueError(
+                f"There are no rows with {shape.column.name!r} in that range, since "
+                f"{rules or 'it has none of those values'}. Widen it, or fit with rules=None."
+            )
+    if rule := recoding.contradicted(conditions.values, conditions.ranges):
+        raise ValueError(
+            f"There are no rows with these conditions that keep the rule "
+            f'"{rule.described(recoding.columns)}". Change them, or fit with rules=None.'
+        )
 
 
 def given_row(schema: Schema, given: Mapping | None, label: Any = None) -> Rows:

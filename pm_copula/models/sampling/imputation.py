@@ -1,13 +1,12 @@
 """Rows completed by draws of their missing cells."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
-from pm_copula.closed_form.core.arrays import Array, draw_index
+from pm_copula.closed_form.core.arrays import WIDE_BLOCK_CELLS, Array, blocks, draw_index
 from pm_copula.data.column import UNSEEN
 from pm_copula.data.limits import MAX_CELLS, check_size
 from pm_copula.data.results import as_draws, result
@@ -16,39 +15,47 @@ from pm_copula.models.fit import Fit
 from pm_copula.models.query import query_rows
 from pm_copula.models.query.base import Query
 from pm_copula.models.sampling.cells import in_table_order
-from pm_copula.models.sampling.completion import Completion
 from pm_copula.models.sampling.patterns import Patterns
-from pm_copula.models.sampling.rulebook import Rulebook
+from pm_copula.rules.density import RuledDensity
 
 
 def impute(query: Query, patterns: Patterns, draws: int, random_seed: Any) -> Any:
     """Draw each row's label where it is unknown, then its covariates, and then its features."""
     fit = query.fit
     schema = fit.schema
-    width = len(schema.columns)
     rng = np.random.default_rng(random_seed)
-    size = draws * len(query.rows) * width
+    size = draws * len(query.rows) * len(schema.columns)
     check_size(size, MAX_CELLS, "imputed cells", "Ask for fewer draws, or pass fewer rows.")
     observed = schema.values(replace(query.rows, label=_known_labels(query)))
     values = np.tile(observed, (draws, 1, 1))
 
     gappy = np.isnan(observed).any(axis=1)
     if gappy.any():
-        rulebook = Rulebook(fit, patterns, ranges={})
-        completion = Completion(
-            rulebook, partial(_labelled, fit), partial(_featured, rulebook), synthetic=False
-        )
-        known = rulebook.widened(observed[gappy])
-        first = rulebook.implied(known).copy()
-        # The labels' posteriors are worked out once, for all tables.
-        labels = _drawn_labels(rng, fit, schema.rows_of(first[:, :width]), draws)
-        for table, drawn in zip(values, labels, strict=True):
-            if schema.label:
-                first[:, width - 1] = drawn
-            table[gappy] = completion.completed(rng, known, first)[:, :width]
+        values[:, gappy] = _completed(rng, fit, patterns.density_of(fit), observed[gappy], draws)
     tables = as_draws(values, ("obs", "column")).assign_coords(obs=query.coords["obs"])
     cells = dict(query.table.features.items()) | dict(query.table.covariates.items())
     return result(posterior_predictive=in_table_order(schema, tables, cells))
+
+
+def _completed(
+    rng: np.random.Generator, fit: Fit, density: RuledDensity, observed: Array, draws: int
+) -> Array:
+    """Return ``(draws, rows, columns)``, with each table's features from its own parameters."""
+    schema = fit.schema
+    fit = replace(fit, density=density.to_draw({}))
+    labels = _drawn_labels(rng, fit, schema.rows_of(observed), draws)
+    rows = replace(schema.rows_of(np.tile(observed, (draws, 1))), label=labels.ravel())
+    for j in np.flatnonzero(np.isnan(rows.covariates).any(axis=0)).tolist():
+        rows = _with_covariate(rng, fit, rows, j)
+    tables = schema.values(density.completed(rng, rows)).reshape(draws, *observed.shape)
+    lacking = np.flatnonzero(np.isnan(schema.rows_of(observed).features).any(axis=1))
+    if len(lacking) == 0:
+        return tables
+    for table, drawn in zip(tables, density.posterior(rng, draws), strict=True):
+        for block in blocks(len(lacking), density.cells_per_row, WIDE_BLOCK_CELLS):
+            own = lacking[block]
+            table[own, : len(schema.features)] = drawn.draw(rng, schema.rows_of(table[own]))
+    return tables
 
 
 def _known_labels(query: Query) -> Array:
@@ -73,26 +80,6 @@ def _drawn_labels(rng: np.random.Generator, fit: Fit, rows: Rows, draws: int) ->
         drawn = query_rows(fit, rows.take(free)).label_quantiles(levels)
         labels[:, free] = fit.schema.columns[-1].tidy(drawn.T)
     return labels
-
-
-def _labelled(fit: Fit, rng: np.random.Generator, values: Array) -> Array:
-    """Fill in the labels, and then the covariates."""
-    width = len(fit.schema.columns)
-    rows = fit.schema.rows_of(values[:, :width])
-    rows = replace(rows, label=_drawn_labels(rng, fit, rows, 1)[0])
-    for j in np.flatnonzero(np.isnan(rows.covariates).any(axis=0)).tolist():
-        rows = _with_covariate(rng, fit, rows, j)
-    return np.hstack([fit.schema.values(rows), values[:, width:]])
-
-
-def _featured(rulebook: Rulebook, rng: np.random.Generator, values: Array) -> Array:
-    """Fill in the features."""
-    rows = rulebook.rows(values)
-    features = rows.features.copy()
-    gappy = np.isnan(features).any(axis=1)
-    if gappy.any():
-        features[gappy] = rulebook.drawing_fit.complete(rng, rows.take(gappy))
-    return rulebook.with_features(values, features)
 
 
 def _with_covariate(rng: np.random.Generator, fit: Fit, rows: Rows, j: int) -> Rows:

@@ -1,38 +1,44 @@
 """Synthetic rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pm_copula.closed_form.core.arrays import Array
-from pm_copula.closed_form.rules.by_level import Blank
+from pm_copula.closed_form.core.arrays import BLOCK_CELLS, WIDE_BLOCK_CELLS, Array, blocks
 from pm_copula.data.limits import MAX_CELLS, check_size
 from pm_copula.data.table import is_name
 from pm_copula.models.fit import Fit
 from pm_copula.models.query import query_rows
 from pm_copula.models.sampling.cells import drawn_covariates, in_table_order
-from pm_copula.models.sampling.completion import Completion
-from pm_copula.models.sampling.conditions import Conditions, conditions_of, is_table
-from pm_copula.models.sampling.gaps import with_gaps
+from pm_copula.models.sampling.conditions import (
+    Conditions,
+    check_possible,
+    conditions_of,
+    is_table,
+)
 from pm_copula.models.sampling.patterns import Patterns
-from pm_copula.models.sampling.rulebook import Rulebook
+from pm_copula.rules.density import RuledDensity
+from pm_copula.rules.gaps import GapTrees
+from pm_copula.rules.lookups import Blank
+
+# Ranges are given up once they have cost so many draws for each row within them.
+TRIES_FOR_A_ROW = 50_000
 
 
 @dataclass(frozen=True)
 class Request:
-    """The arguments of ``sample``, checked and encoded."""
+    """The arguments of ``sample``, checked and encoded. There are ``gaps`` if they are asked for."""
 
     fit: Fit
-    patterns: Patterns
+    density: RuledDensity
     conditions: Conditions
     prior: Any
     mass: float
-    missing: bool
+    gaps: GapTrees | None
 
     @classmethod
     def of(
@@ -70,74 +76,73 @@ class Request:
             raise ValueError(
                 "label= can weigh the labels only if the model has them and they are free."
             )
-        return cls(fit, patterns, conditions, prior, mass, missing)
+        density = patterns.density_of(fit)
+        check_possible(conditions, density.recoding)
+        return cls(fit, density, conditions, prior, mass, patterns.gaps if missing else None)
 
     def rows(self, n: int, random_seed: Any) -> xr.Dataset:
-        """Draw covariates, then labels given what is fixed, and then the features."""
-        schema = self.fit.schema
-        width = len(schema.columns)
-        check_size(n * width, MAX_CELLS, "cells", "Draw them on Dask, with partitions=.")
-        rng = np.random.default_rng(random_seed)
-        rulebook = Rulebook(self.fit, self.patterns, self.conditions.ranges)
-        labelling = rulebook.within_ranges(self.fit)
-        drawing = rulebook.within_ranges(self.patterns.wider) if self.patterns.wider else labelling
-        completion = Completion(
-            rulebook,
-            labelled=partial(self._labelled, labelling),
-            featured=partial(self._featured, rulebook, drawing),
-            synthetic=True,
+        """Draw the rows, and then take out their blanks and gaps."""
+        schema, (known, given_cells, ranges) = self.fit.schema, self.conditions
+        check_size(
+            n * len(schema.columns), MAX_CELLS, "cells", "Draw them on Dask, with partitions=."
         )
-        known = rulebook.widened(self.conditions.values)
-        known = np.broadcast_to(known, (n, known.shape[1]))
-        values = completion.completed(rng, known, known)[:, :width]
+        rng = np.random.default_rng(random_seed)
+        fit = replace(self.fit, density=self.density.to_draw(ranges))
+        values = self._in_ranges(rng, fit, n) if ranges else self._drawn(rng, fit, n)
 
-        gappy = {rule.target for rule in self.patterns.of_kind(Blank)}
-        if self.missing and self.patterns.gaps:
-            fixed = ~np.isnan(known[:, :width])
-            fixed[:, list(self.conditions.ranges)] = True
-            values = with_gaps(rng, schema, self.patterns.gaps, values, fixed)
-            gappy |= set(self.patterns.gaps.columns.tolist())
+        fixed = ~np.isnan(known) | np.isin(np.arange(len(schema.columns)), list(ranges))
+        blank = self.density.recoding.blanks(values) & ~fixed
+        gappy = {rule.target for rule in self.density.recoding.of_kind(Blank)}
+        if self.gaps:
+            values = self.gaps.drawn(rng, schema, values, fixed)
+            gappy |= set(self.gaps.columns.tolist())
+        values[blank] = np.nan
         coords = {"chain": [0], "draw": pd.RangeIndex(n)}
         table = xr.DataArray(values[None], coords, (*coords, "column"))
-        cells = {name: c.repeat(n // len(c)) for name, c in self.conditions.cells.items()}
+        cells = {name: c.repeat(n // len(c)) for name, c in given_cells.items()}
         return in_table_order(
             schema, table, cells, {schema.columns[j].name for j in gappy} - set(cells)
         )
 
-    def _labelled(self, fit: Fit, rng: np.random.Generator, values: Array) -> Array:
-        """Fill in the covariates, and then the labels."""
-        schema = fit.schema
-        values = values.copy()
-        own = values[:, : len(schema.columns)]
-        given = schema.rows_of(own)
-        # Covariates alone say nothing of the label, so without features all rows are alike.
-        uninformed = np.isnan(given.features).all()
-        alike = uninformed or (given.are_alike and not np.isnan(given.covariates).any())
-        given.covariates[:] = drawn_covariates(rng, schema, given.covariates)
-        free = np.flatnonzero(np.isnan(own[:, -1]))
-        if schema.label is None or len(free) == 0:
-            return values
-        n = len(free)
-        # Evenly spaced levels give each class its share of the rows as nearly as can be.
-        levels = (rng.permutation(n) + rng.random()) / n if schema.classes else rng.random(n)
-        rows = schema.rows_of(own[free[:1] if alike else free])
-        query = query_rows(fit, rows)
-        labels = query.label_quantiles(levels.reshape(len(rows), -1), self.prior, tempered=False)
-        own[free, -1] = schema.label.tidy(labels.ravel())
-        return values
+    def _in_ranges(self, rng: np.random.Generator, fit: Fit, n: int) -> Array:
+        """Draw until enough rows are within the ranges, to which a density may confine them."""
+        ranges = self.conditions.ranges
+        low, high = np.transpose(list(ranges.values()))
+        most = max(n, BLOCK_CELLS // len(fit.schema.columns))
+        parts: list[Array] = []
+        count, tried = n, 0
+        while (found := sum(map(len, parts))) < n:
+            if tried >= TRIES_FOR_A_ROW * (found + 1):
+                names = [fit.schema.columns[j].name for j in ranges]
+                raise ValueError(
+                    f"This model draws next to no rows within the ranges of {names}, given the "
+                    "other conditions. Widen them."
+                )
+            if tried:
+                count = int(min(2 * (n - found) * tried / (found + 0.1), most, TRIES_FOR_A_ROW)) + 1
+            values = self._drawn(rng, fit, count)
+            cells = np.where(self.density.recoding.blanks(values), np.nan, values)[:, list(ranges)]
+            parts.append(values[((low <= cells) & (cells <= high)).all(axis=1)])
+            tried += count
+        return np.vstack(parts)[:n]
 
-    def _featured(
-        self, rulebook: Rulebook, fit: Fit, rng: np.random.Generator, values: Array
-    ) -> Array:
-        """Fill in the features, for each set of rows that have the same ones."""
-        rows = rulebook.rows(values)
-        missing = np.isnan(rows.features)
-        drawn = np.empty(missing.shape)
-        pattern = np.zeros(len(rows), np.intp)
-        if not (missing == missing[0]).all():
-            pattern = np.unique(missing, axis=0, return_inverse=True)[1]
-        for members in (pattern == number for number in range(pattern.max() + 1)):
-            part = rows.take(members)
-            complete = not missing[members.argmax()].any()
-            drawn[members] = part.features if complete else fit.draw(rng, part, self.mass)
-        return rulebook.with_features(values, drawn)
+    def _drawn(self, rng: np.random.Generator, fit: Fit, n: int) -> Array:
+        """Draw covariates, then labels given what is fixed, and then the features."""
+        schema = fit.schema
+        values = np.broadcast_to(self.conditions.values, (n, len(schema.columns))).copy()
+        rows = schema.rows_of(values)
+        # Covariates alone say nothing of the label, so without features all rows are alike.
+        uninformed = np.isnan(rows.features).all()
+        alike = uninformed or (rows.are_alike and not np.isnan(rows.covariates).any())
+        rows.covariates[:] = drawn_covariates(rng, schema, rows.covariates)
+        if schema.label and np.isnan(rows.label).any():
+            # Evenly spaced levels give each class its share of the rows as nearly as can be.
+            levels = (rng.permutation(n) + rng.random()) / n if schema.classes else rng.random(n)
+            asked = rows.take(slice(1 if alike else n))
+            labels = query_rows(fit, asked).label_quantiles(
+                levels.reshape(len(asked), -1), self.prior, tempered=False
+            )
+            rows.label[:] = schema.label.tidy(labels.ravel())
+        for block in blocks(n, fit.density.cells_per_row, WIDE_BLOCK_CELLS):
+            rows.features[block] = fit.density.draw(rng, rows.take(block), self.mass)
+        return values

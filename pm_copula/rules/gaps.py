@@ -11,6 +11,8 @@ import numpy as np
 from scipy.special import chdtri, xlogy
 
 from pm_copula.closed_form.core.arrays import Array, Index, Mask, blocks, divide
+from pm_copula.data.schema import Schema
+from pm_copula.data.source import Source
 
 MAX_DEPTH = 5
 LEAST_LEAF_ROWS = 5
@@ -52,8 +54,16 @@ class GapTrees:
     trees: tuple[GapTree, ...]
 
     @classmethod
-    def fit(cls, bins: Index, sizes: Index, unordered: Mask) -> "GapTrees":
-        """Grow the trees. Column j has ``sizes[j]`` bins, and -1 for a missing cell."""
+    def fit(cls, source: Source) -> "GapTrees":
+        """Learn when each feature is missing."""
+        if not np.isnan(source.overview.features.sum()):
+            return cls(np.zeros(0, np.intp), ())
+        schema, sample = source.schema, source.fair_sample(source.pool_size)
+        bins = _binned(schema, schema.values(sample))
+        sizes = np.array([len(column.profile) + (not column.levels) for column in schema.columns])
+        unordered = np.array([column.unordered for column in schema.columns])
+        # Weights that add up to the effective sample size keep the test of a split honest.
+        weight = sample.weights * sample.weights.sum() / (sample.weights @ sample.weights)
         gaps = bins < 0
         columns = np.flatnonzero(gaps.any(axis=0))
         columns = columns[np.argsort(gaps[:, columns].sum(axis=0), kind="stable")]
@@ -68,17 +78,26 @@ class GapTrees:
         trees = []
         for j, predictors in zip(columns, _predictors(seen, gaps, columns), strict=True):
             table = _Predictors(predictors, sizes[predictors], unordered[predictors])
-            trees.append(_grown(table, seen[:, predictors], gaps[:, j], MAX_DEPTH))
+            trees.append(_grown(table, seen[:, predictors], gaps[:, j], weight, MAX_DEPTH))
             seen[:, j] = bins[:, j]
         return cls(columns, tuple(trees))
 
-    def drawn(self, rng: np.random.Generator, bins: Index, fixed: Mask) -> Mask:
-        """Draw which cells are missing. The ``fixed`` ones stay as they are."""
-        bins = bins.copy()
+    def drawn(self, rng: np.random.Generator, schema: Schema, values: Array, fixed: Mask) -> Array:
+        """Take cells out of ``(rows, columns)`` values, but none that are ``fixed``."""
+        bins = _binned(schema, values)
         rows = np.arange(len(bins))
         for j, tree in zip(self.columns, self.trees, strict=True):
             bins[(rng.random(len(rows)) < tree.rates(bins, rows)) & ~fixed[:, j], j] = -1
-        return bins < 0
+        return np.where(bins < 0, np.nan, values)
+
+
+def _binned(schema: Schema, values: Array) -> Index:
+    """Return each cell's level, or its place among the column's quantiles; -1 is missing."""
+    bins = np.empty(values.shape, np.intp)
+    for j, (column, x) in enumerate(zip(schema.columns, values.T, strict=True)):
+        place = x if column.levels else np.searchsorted(column.profile, x)
+        bins[:, j] = np.where(np.isnan(x), -1, place)
+    return bins
 
 
 class _Predictors(NamedTuple):
@@ -115,23 +134,26 @@ def _strongest(strength: Array) -> Index:
     return strong[np.argsort(-strength[strong], kind="stable")[:MOST_PREDICTORS]]
 
 
-def _grown(table: _Predictors, bins: Index, gap: Mask, depth: int) -> GapTree:
-    leaf = GapTree(float(gap.mean()))
+def _grown(table: _Predictors, bins: Index, gap: Mask, weight: Array, depth: int) -> GapTree:
+    total, missing = weight.sum(), weight[gap].sum()
+    leaf = GapTree(float(missing / total))
     if depth == 0 or gap.all() or not gap.any() or len(table.columns) == 0:
         return leaf
     width = int(table.sizes.max()) + 1
     flat = (bins % width + width * np.arange(len(table.columns))).ravel()
     shape = len(table.columns), width
-    rows = np.bincount(flat, minlength=shape[0] * width).reshape(shape)
-    gaps = np.bincount(flat.reshape(bins.shape)[gap].ravel(), minlength=rows.size).reshape(shape)
+    rows, gaps = (
+        np.bincount(flat, counted.repeat(shape[0]), shape[0] * width).reshape(shape)
+        for counted in (weight, weight * gap)
+    )
 
     # Sorting levels by their rate puts the best split among the thresholds (Fisher, 1958).
     rate = divide(gaps, rows, leaf.rate)
     order = np.argsort(np.where(table.unordered[:, None], rate, np.arange(width)), 1, kind="stable")
     below = [np.cumsum(np.take_along_axis(count, order, 1), axis=1) for count in (gaps, rows)]
-    gain = _log_likelihood(*below) + _log_likelihood(gap.sum() - below[0], len(gap) - below[1])
-    gain -= _log_likelihood(gap.sum(), len(gap))
-    gain[np.minimum(below[1], len(gap) - below[1]) < LEAST_LEAF_ROWS] = 0
+    gain = _log_likelihood(*below) + _log_likelihood(missing - below[0], total - below[1])
+    gain -= _log_likelihood(missing, total)
+    gain[np.minimum(below[1], total - below[1]) < LEAST_LEAF_ROWS] = 0
     df = np.where(table.unordered, (np.count_nonzero(rows, axis=1) - 1).clip(min=1), 1)
     tests = len(table.columns) * np.where(table.unordered, 1, THRESHOLD_TESTS)
     surplus = 2 * gain.max(axis=1) - chdtri(df, FALSE_SPLIT / tests)
@@ -143,9 +165,13 @@ def _grown(table: _Predictors, bins: Index, gap: Mask, depth: int) -> GapTree:
     # Of equal thresholds take the last, which leaves a missing cell on a side of its own.
     second[order[best, width - gain[best, ::-1].argmax() :]] = True
     taken = second[bins[:, best]]
-    branches = tuple(_grown(table, bins[side], gap[side], depth - 1) for side in (~taken, taken))
+    branches = tuple(
+        _grown(table, bins[side], gap[side], weight[side], depth - 1) for side in (~taken, taken)
+    )
     return GapTree(leaf.rate, int(table.columns[best]), second, branches)
 
 
 def _log_likelihood(gaps: Any, rows: Any) -> Array:
-    return xlogy(gaps, divide(gaps, rows)) + xlogy(rows - gaps, divide(rows - gaps, rows))
+    # Differences of sums of weights can fall just below zero.
+    gaps, filled = np.maximum(gaps, 0), np.maximum(rows - gaps, 0)
+    return xlogy(gaps, gaps) + xlogy(filled, filled) - xlogy(gaps + filled, gaps + filled)

@@ -1,5 +1,6 @@
 """A column that is a linear function of others, such as a total, up to their rounding."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -7,7 +8,9 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from pm_copula.closed_form.core.arrays import Array, Index, Mask, divide
-from pm_copula.closed_form.rules.rule import Extremes, Rule, Words
+from pm_copula.data.column import DOUBLE_ERROR, Column
+from pm_copula.rules.relation import Relation, confine
+from pm_copula.rules.shapes import Shape
 
 # Keeps the correlation of exactly dependent columns positive definite.
 RIDGE = 1e-11
@@ -25,16 +28,19 @@ MOST_COLUMNS_ONE_BY_ONE = 200
 MOST_NEIGHBOURS = 16
 MOST_IDENTITIES = 30
 MOST_ATTEMPTS = 100
+# Rough weights add a little to the misses.
+ROUGHLY = 0.8
 ALL_DIGITS = 17
 SHOWN_TERMS = 8
 
 
 @dataclass(frozen=True)
-class Identity(Rule):
+class Identity(Relation):
     """The ``terms`` times their ``weights`` add up to ``constant``, within ``tolerance``.
 
     The last term has the weight -1, so it is the others' sum less the constant. ``noise`` is the
-    part of the tolerance that floating-point error takes.
+    part of the tolerance that floating-point error takes. ``priority`` lists the terms in the order
+    in which they are solved for: the first is the one that is not modelled.
     """
 
     terms: Index
@@ -42,6 +48,7 @@ class Identity(Rule):
     constant: float
     tolerance: float
     noise: float
+    priority: tuple[int, ...] = ()
 
     @property
     def columns(self) -> list[int]:
@@ -49,30 +56,86 @@ class Identity(Rule):
         return self.terms.tolist()
 
     @property
+    def targets(self) -> list[int]:
+        """The term that is not modelled."""
+        return list(self.priority[:1])
+
+    @property
+    def inputs(self) -> list[int]:
+        """The others."""
+        return list(self.priority[1:])
+
+    @property
+    def is_sum(self) -> bool:
+        """Whether the target rises with each input."""
+        signs = np.sign(self.weights)
+        return bool(np.sum(signs == signs[self.terms == self.priority[0]]) == 1)
+
+    @property
     def exact(self) -> bool:
         """Whether no rounding stands between the terms."""
         return self.tolerance <= 2 * self.noise
 
-    def residual(self, values: Array) -> Array:
-        """Return by how much each row misses."""
-        return values[:, self.terms] @ self.weights - self.constant
+    def choices(self, cells: Array, shapes: Sequence[Shape]) -> list["Identity"]:
+        """Return the rule with each term that can be left out, the widest first."""
+        own = [shapes[j] for j in self.terms]
+        grain = (abs(self.weights) * [shape.grain for shape in own]).round(9)
+        spread = abs(self.weights) * [shape.column.profile.std() for shape in own]
+        # The term that was worked out is the finest whose rounding accounts for every miss.
+        miss = np.nanmax(abs(cells[:, self.terms] @ self.weights - self.constant)) - self.noise
+        suited = grain == grain[grain / 2 >= ROUGHLY * miss].min(initial=grain.max())
+        ranked = self.terms[np.lexsort([-spread, grain])].tolist()
+        return [
+            replace(self, priority=(j, *(i for i in ranked if i != j)))
+            for j in ranked
+            if j in self.terms[suited]
+        ]
 
-    def broken(self, values: Array) -> Mask:
+    def broken(self, cells: Array) -> Mask:
         """Mark the rows that miss by more than the tolerance."""
-        return abs(self.residual(values)) > self.tolerance
+        terms = cells[:, self.terms] * self.weights
+        # New rows may be larger than those that set the noise.
+        tolerance = self.tolerance + DOUBLE_ERROR * abs(terms).sum(axis=1)
+        return abs(terms.sum(axis=1) - self.constant) > tolerance
 
-    def tally(self, values: Array) -> Extremes:
-        """Find the greatest miss."""
-        return Extremes.of(abs(self.residual(values)), np.zeros(len(values), np.intp), 1)
+    def fill(self, cells: Array, shapes: Sequence[Shape]) -> None:
+        """Solve for a row's only missing term."""
+        missing = np.isnan(cells[:, self.terms])
+        missing &= missing.sum(axis=1, keepdims=True) == 1
+        for place in np.flatnonzero(missing.any(axis=0)):
+            j, weight, rows = self.terms[place], self.weights[place], missing[:, place]
+            others = np.nan_to_num(cells[np.ix_(rows, self.terms)]) * self.weights
+            exact = ((self.constant - others.sum(axis=1)) / weight).clip(*shapes[j].solved_limits)
+            nearest = shapes[j].nearest(exact)
+            # The other cells outrank a step, as far as the column's type can hold the result.
+            held = exact if shapes[j].column.integer_type is None else exact.round()
+            held = nearest if shapes[j].is_scale else held
+            off_step = abs(weight * (nearest - exact)) > self.tolerance
+            cells[rows, j] = np.where(off_step, held, nearest)
 
-    def confirmed(self, tally: Extremes) -> "Identity | None":
-        """Narrow the tolerance to what the rows need, unless they need more than rounding gives."""
-        worst = tally.high.item()
-        return replace(self, tolerance=worst + self.noise) if worst <= self.tolerance else None
+    def unsettled(self, cells: Array) -> Mask:
+        """Mark all the missing inputs but the first, which is then solved for."""
+        missing = super().unsettled(cells)
+        return missing & (missing.cumsum(axis=1) > 1)
 
-    def described(self, words: Words) -> str:
+    def log_jacobian(self, cells: Array, shapes: Sequence[Shape]) -> Array:
+        """Return what it adds to a log density that the target stands in for a missing input."""
+        size = dict(zip(self.columns, np.log(abs(self.weights)), strict=True))
+        each = [(size[self.targets[0]] - size[j]) * (not shapes[j].is_scale) for j in self.inputs]
+        missing = super().unsettled(cells)
+        return np.take(each, missing.argmax(axis=1)) * missing.any(axis=1)
+
+    def narrow(self, low: Array, high: Array) -> None:
+        """Keep each term to what the others can make up."""
+        least, most = np.sort([end[:, self.terms] * self.weights for end in (low, high)], axis=0)
+        for place, (j, weight) in enumerate(zip(self.terms, self.weights, strict=True)):
+            smallest = self.constant - np.delete(most, place, 1).sum(axis=1) - self.tolerance
+            largest = self.constant - np.delete(least, place, 1).sum(axis=1) + self.tolerance
+            confine(low, high, j, *np.sort([smallest / weight, largest / weight], axis=0))
+
+    def described(self, columns: Sequence[Column]) -> str:
         """Write the equation."""
-        *parts, total = (words.name(j) for j in self.columns)
+        *parts, total = (str(columns[j].name) for j in self.columns)
         terms = list(map(_term, self.weights[:-1], parts))
         if len(terms) > SHOWN_TERMS:
             terms[SHOWN_TERMS:] = [f"+ {len(terms) - SHOWN_TERMS} more"]

@@ -1,15 +1,19 @@
 """Rules of a single column: its step, its calendar and its ceiling. Times are in seconds."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from pm_copula.closed_form.core.arrays import Array, Index, Mask
-from pm_copula.closed_form.rules.rule import Rule, Words, is_beyond_chance
+from pm_copula.closed_form.core.arrays import Array, Index, Mask, scrambled
+from pm_copula.data.column import Column
+from pm_copula.rules.rule import Rule, is_beyond_chance
 
 DAY = 86_400
+SECONDS = {"week": 7 * DAY, "day": DAY, "hour": 3_600, "minute": 60, "second": 1}
 # The first day of 1970, from which times are counted, was a Thursday.
 WEEKDAYS = ("Thursday", "Friday", "Saturday", "Sunday", "Monday", "Tuesday", "Wednesday")
 SHORTEST_MONTH = 28
@@ -48,7 +52,7 @@ class ColumnRule(Rule):
         return 0.0
 
     @abstractmethod
-    def applied(self, rng: np.random.Generator, x: Array, limits: Range) -> Array:
+    def applied(self, x: Array, limits: Range) -> Array:
         """Move values onto the rule, within the ``limits`` that the column must keep."""
 
     @abstractmethod
@@ -74,7 +78,11 @@ class Step(ColumnRule):
         size = max(int(np.gcd.reduce(np.diff(ticks))), 1)
         rule = cls(column, float(size), float(ticks[0] % size), float(per))
         if rounding == 0:
-            return None if rule._off_step(distinct).any() else rule
+            # Any number is near enough to a step that is fine beside it.
+            log_chance = np.log((2 * TICK_ERROR * abs(ticks[ticks != 0]) / size).clip(max=1))
+            # The two closest values were bound to fit.
+            sure = is_beyond_chance(np.sort(log_chance)[2:].sum(), 1)
+            return rule if sure and not rule._off_step(distinct).any() else None
         coarser = size / (rounding * per)
         # One value sets the offset; if that is zero, it was a coincidence too.
         log_chance = -(len(distinct) - (rule.offset != 0)) * np.log(coarser)
@@ -85,16 +93,16 @@ class Step(ColumnRule):
         """The step."""
         return self.size / self.per
 
-    def broken(self, values: Array) -> Mask:
+    def broken(self, cells: Array) -> Mask:
         """Mark the rows that are off the step."""
-        return self._off_step(values[:, self.column])
+        return self._off_step(cells[:, self.column])
 
     def _off_step(self, x: Array) -> Mask:
         ticks = x * self.per
         nearest = self.offset + self.size * np.rint((ticks - self.offset) / self.size)
         return abs(ticks - nearest) > np.minimum(TICK_ERROR * abs(ticks), 0.5)
 
-    def applied(self, rng: np.random.Generator, x: Array, limits: Range) -> Array:
+    def applied(self, x: Array, limits: Range) -> Array:
         """Round to the step."""
         k = np.rint(self._steps(x)).clip(*self._steps_within(limits))
         return (self.offset + k * self.size) / self.per + 0.0
@@ -111,10 +119,19 @@ class Step(ColumnRule):
         low, high = self._steps(np.array(ends)).round(6)
         return Range(np.ceil(low), np.floor(high))
 
-    def described(self, words: Words) -> str:
+    def described(self, columns: Sequence[Column]) -> str:
         """Name the step."""
-        step = words.amount(self.column, self.grain)
-        return f"{words.name(self.column)} moves in steps of {step}"
+        column = columns[self.column]
+        is_time = column.form in ("date", "duration")
+        step = _duration(self.grain) if is_time else f"{self.grain:.6g}"
+        return f"{column.name} moves in steps of {step}"
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in SECONDS.items():
+        if seconds % size == 0:
+            return f"{seconds / size:g} {unit}{'s' * (seconds != size)}"
+    return str(pd.Timedelta(seconds, "s"))
 
 
 def _denominator(distinct: Array) -> int | None:
@@ -153,12 +170,12 @@ class Months(ColumnRule):
         """The longest step."""
         return self.every * LONGEST_MONTH * DAY
 
-    def broken(self, values: Array) -> Mask:
+    def broken(self, cells: Array) -> Mask:
         """Mark the rows on other days."""
-        x = values[:, self.column]
+        x = cells[:, self.column]
         return abs(self._date(np.rint(self._count(x))) - x) > 0
 
-    def applied(self, rng: np.random.Generator, x: Array, limits: Range) -> Array:
+    def applied(self, x: Array, limits: Range) -> Array:
         """Take the nearest such date."""
         first, last = (self._count(end) if np.isfinite(end) else end for end in np.array(limits))
         return self._date(np.rint(self._count(x)).clip(np.ceil(first), np.floor(last)))
@@ -177,12 +194,12 @@ class Months(ColumnRule):
     def _date(self, count: Array) -> Array:
         return _start_of((self.phase + count * self.every).astype(np.int64)) + self.shift
 
-    def described(self, words: Words) -> str:
+    def described(self, columns: Sequence[Column]) -> str:
         """Name the day."""
         day = int(self.shift // DAY)
         which = {0: "the first day", -1: "the last day"}.get(day, f"day {day + (day > 0)}")
         month = "a month" if self.every == 1 else f"one month in {self.every}"
-        return f"{words.name(self.column)} is {which} of {month}"
+        return f"{columns[self.column].name} is {which} of {month}"
 
 
 def _month_of(seconds: Array) -> Index:
@@ -209,16 +226,17 @@ class Weekdays(ColumnRule):
         # Of the sets of days, at most 35 have any one size.
         return cls(column, allowed, rounding) if is_beyond_chance(log_chance, 35) else None
 
-    def broken(self, values: Array) -> Mask:
+    def broken(self, cells: Array) -> Mask:
         """Mark the rows on other days."""
-        x = values[:, self.column]
+        x = cells[:, self.column]
         return ~self.allowed[_weekday(x)] & ~np.isnan(x)
 
-    def applied(self, rng: np.random.Generator, x: Array, limits: Range) -> Array:
+    def applied(self, x: Array, limits: Range) -> Array:
         """Share the other days' dates among all allowed days, lest Monday get every Sunday."""
+        days = np.flatnonzero(self.allowed)
+        chosen = days[scrambled(x.astype(float).view(np.uint64)) % len(days)]
         x = np.rint(x / self.rounding) * self.rounding if self.rounding else x
         weekday = _weekday(x)
-        chosen = rng.choice(np.flatnonzero(self.allowed), len(x))
         moved = x + DAY * ((chosen - weekday + 3) % 7 - 3)
         moved += 7 * DAY * (1.0 * (moved < limits.low) - (moved > limits.high))
         return np.where(self.allowed[weekday], x, moved.clip(*limits))
@@ -228,10 +246,10 @@ class Weekdays(ColumnRule):
         reach = 3 * DAY + self.rounding
         return Range(wanted.low - reach, wanted.high + reach)
 
-    def described(self, words: Words) -> str:
+    def described(self, columns: Sequence[Column]) -> str:
         """Name the days that are left out."""
         never = " or ".join(np.array(WEEKDAYS)[~self.allowed])
-        return f"{words.name(self.column)} is never a {never}"
+        return f"{columns[self.column].name} is never a {never}"
 
 
 def _weekday(seconds: Array) -> Index:
@@ -254,11 +272,11 @@ class Ceiling(ColumnRule):
         pressing = np.count_nonzero(x > height - x.std() / 2)
         return cls(column, height, rounding) if pressing >= PRESSING_VALUES else None
 
-    def broken(self, values: Array) -> Mask:
+    def broken(self, cells: Array) -> Mask:
         """Mark the rows above the ceiling."""
-        return values[:, self.column] > self.height
+        return cells[:, self.column] > self.height
 
-    def applied(self, rng: np.random.Generator, x: Array, limits: Range) -> Array:
+    def applied(self, x: Array, limits: Range) -> Array:
         """Reflect what spills over, which unlike clipping piles nothing up."""
         wall = self.height + self.rounding / 2
         return np.where(x > wall, 2 * wall - x, x).clip(*limits)
@@ -267,6 +285,6 @@ class Ceiling(ColumnRule):
         """Return the range itself: one that reaches a column's limit is left open anyway."""
         return wanted
 
-    def described(self, words: Words) -> str:
+    def described(self, columns: Sequence[Column]) -> str:
         """Name the ceiling."""
-        return f"{words.name(self.column)} is at most {self.height:g}"
+        return f"{columns[self.column].name} is at most {self.height:g}"

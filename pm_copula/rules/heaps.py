@@ -1,16 +1,16 @@
 """Heaping: values that far more rows share than their neighbours, such as round prices."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import pdtrc
 
 from pm_copula.closed_form.core.arrays import Array, Mask
-from pm_copula.closed_form.rules.one_column import Range
-from pm_copula.closed_form.rules.rule import FALSE_ALARM, Rule, Words
+from pm_copula.data.column import Column
+from pm_copula.rules.one_column import Range
+from pm_copula.rules.rule import FALSE_ALARM, SEVERAL_PEOPLE, Rule, in_words
 
-# A value that fewer rows share is somebody's own, even if they were recorded twice.
-LEAST_ROWS = 3
 MOST_HEAPS = 1_000
 # A value's count is compared with that of so many values on either side.
 NEIGHBOURS = 3
@@ -26,13 +26,17 @@ class Heaps(Rule):
     shares: Array
 
     @classmethod
-    def found(cls, column: int, distinct: Array, counts: Array, step: float) -> "Heaps | None":
-        """Look for heaps among values that are rounded to ``step``, or not at all if it is zero.
+    def found(
+        cls, column: int, x: Array, once: Array, weight: Array, step: float
+    ) -> "Heaps | None":
+        """Look for heaps in ``x``, which is rounded to ``step``, or not at all if that is zero.
 
-        A column is heaped if some counts are too high for a Poisson rate that is even among their
-        neighbours, by the rule of Benjamini and Hochberg (1995). Then all shared values are kept.
+        ``once`` is ``x`` without each person's repeats. A column is heaped if some counts of people
+        are too high for a Poisson rate that is even among their neighbours, by the rule of
+        Benjamini and Hochberg (1995). Then all shared values are kept.
         """
-        shared = np.flatnonzero(counts >= LEAST_ROWS)
+        distinct, counts = np.unique(once[~np.isnan(once)], return_counts=True)
+        shared = np.flatnonzero(counts >= SEVERAL_PEOPLE)
         if len(shared) < 2:
             return None
         first = (shared - NEIGHBOURS).clip(min=0)
@@ -51,27 +55,31 @@ class Heaps(Rule):
         if not (chance < FALSE_ALARM * np.arange(1, len(chance) + 1) / len(counts)).any():
             return None
         kept = np.sort(shared[np.argsort(-counts[shared], kind="stable")[:MOST_HEAPS]])
-        return cls(column, distinct[kept], counts[kept] / counts.sum())
+        known = ~np.isnan(x)
+        totals = np.bincount(np.searchsorted(distinct, x[known]), weight[known])
+        return cls(column, distinct[kept], totals[kept] / totals.sum())
 
     @property
     def columns(self) -> list[int]:
         """The one column."""
         return [self.column]
 
-    def broken(self, values: Array) -> Mask:
+    def broken(self, cells: Array) -> Mask:
         """Mark no row, since heaping is a matter of shares."""
-        return np.zeros(len(values), bool)
+        return np.zeros(len(cells), bool)
 
-    def described(self, words: Words) -> str:
+    def described(self, columns: Sequence[Column]) -> str:
         """Name the largest heaps."""
         largest = np.sort(self.values[np.argsort(-self.shares, kind="stable")[:SHOWN]])
-        examples = ", ".join(words.value(self.column, value) for value in largest)
-        return f"{words.name(self.column)} heaps on {len(self.values)} values such as {examples}"
+        column = columns[self.column]
+        examples = ", ".join(in_words(column, value) for value in largest)
+        return f"{column.name} heaps on {len(self.values)} values such as {examples}"
 
     def catchments(self, drawn: Array) -> "Catchments":
         """Give each heap the range around it that holds its share of a model's draws."""
         from scipy.optimize import isotonic_regression
 
+        drawn = drawn[~np.isnan(drawn)]
         distinct, counts = np.unique(drawn, return_counts=True)
         masses = distinct[counts > 1]
         smooth = distinct[counts == 1]

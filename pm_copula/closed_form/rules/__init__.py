@@ -1,1 +1,0 @@
-"""Rules that every row of a table obeys: finding them, checking them and applying them."""

@@ -16,6 +16,7 @@ from .distributions.matrix.matrix_t import MatrixT as MatrixT
 from .distributions.matrix.mglm import MGLM as MGLM
 from .distributions.matrix.normal_wishart import NormalWishart as NormalWishart
 from .models.evaluation.cross_validation import cross_validate as cross_validate
+from .models.evaluation.fidelity import fidelity as fidelity
 from .models.evaluation.metrics import score as score
 from .models.linear.copula_classifier import CopulaClassifier as CopulaClassifier
 from .models.linear.copula_regressor import CopulaRegressor as CopulaRegressor

@@ -10,7 +10,6 @@ from scipy.special import ndtr, ndtri
 
 from pm_copula.closed_form.calibration.units import once_each, people
 from pm_copula.closed_form.core.arrays import Array, Index, divide
-from pm_copula.closed_form.core.order_statistics import evenly
 from pm_copula.data.column import DOUBLE_ERROR, SINGLE_ERROR, Column
 from pm_copula.data.limits import MAX_UNDECLARED_LEVELS
 from pm_copula.data.schema import Rows, Schema
@@ -164,22 +163,24 @@ def own_rules(j: int, column: Column, distinct: Array, counts: Array) -> Sequenc
 
 def resized(rows: Index) -> Index:
     """Thin or repeat rows, to as many as are blurred."""
-    return np.resize(rows[evenly(len(rows), min(len(rows), BLURRED_ROWS))], BLURRED_ROWS)
+    return rows[np.arange(BLURRED_ROWS) * len(rows) // BLURRED_ROWS]
 
 
-def blurred(values: Array) -> Array:
-    """Exchange each cell for one of a near rank in its column, and a missing one for any."""
+def blurred(values: Array, jointly: bool = False) -> Array:
+    """Exchange each cell for one of a near rank in its column, and a missing one for any.
+
+    If that is done ``jointly``, the columns keep their correlation and lose only finer structure.
+    """
     rng = np.random.default_rng(0)
-    new = np.empty_like(values)
-    for j, x in enumerate(values.T):
+    scores, noise = rng.normal(size=(2, *values.shape))
+    for own, x in zip(scores.T, values.T, strict=True):
         known = rng.permutation(np.flatnonzero(~np.isnan(x)))
-        known = known[np.argsort(x[known], kind="stable")]
-        scores = rng.normal(size=len(x))
-        own = ndtri((np.arange(len(known)) + 0.5) / len(known))
-        scores[known] = np.sqrt(1 - BLUR**2) * own + BLUR * scores[known]
-        ranks = (ndtr(scores) * len(known)).astype(np.intp)
-        new[:, j] = x[known].take(ranks, mode="clip") if len(known) else np.nan
-    return new
+        levels = (np.arange(len(known)) + 0.5) / len(known)
+        own[known[np.argsort(x[known], kind="stable")]] = ndtri(levels)
+    noise = rng.permutation(scores) if jointly else noise
+    levels = ndtr(np.sqrt(1 - BLUR**2) * scores + BLUR * noise)
+    ranks = (levels * (~np.isnan(values)).sum(axis=0)).astype(np.intp)
+    return np.take_along_axis(np.sort(values, axis=0), ranks, axis=0)
 
 
 def _is_boolean(column: Column) -> bool:

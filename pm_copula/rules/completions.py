@@ -13,10 +13,10 @@ from pm_copula.closed_form.core.arrays import Array, Index, Mask, blocks
 from pm_copula.rules.recoding import Recoding
 from pm_copula.rules.shapes import Shape
 
-# A row keeps up to so many completions, and tries more and more donors while it has too few.
+# A row keeps up to so many completions, and tries more donors if it has too few.
 MOST_KEPT = 32
 TOO_FEW = 8
-DONORS_TRIED = (32, 256, 2_048)
+DONORS_TRIED = (256, 2_048)
 
 
 class Completions(NamedTuple):
@@ -46,18 +46,30 @@ def completions(
             trial = known.copy(order="F")
             borrowed = _borrow(recoding, shapes, trial, donors, (first[owner] + turn) % len(donors))
             good = ~(recoding.broken(trial, known) & ~excused[owner]).any(axis=1)
-            good = (good & _is_plausible(recoding, trial, known)).reshape(-1, tried)
-            found = good.sum(axis=1, keepdims=True)
+            good &= _is_plausible(recoding, trial, known)
+            # Completions are spread over the values of a solved cell, on which weights depend most.
+            new = (np.isnan(known) & ~np.isnan(trial)) * (2 - borrowed)
+            key = np.where(good, trial[np.arange(len(trial)), new.argmax(axis=1)], np.nan)
+            found = good.reshape(-1, tried).sum(axis=1)
             enough = (found >= TOO_FEW) | (tried == DONORS_TRIED[-1])
-            kept = (good & enough & (good.cumsum(axis=1) <= MOST_KEPT)).ravel()
-            share = (found.clip(min=MOST_KEPT) / MOST_KEPT / tried).repeat(tried)
-            parts.append((owner[kept], trial[kept], borrowed[kept], np.log(share[kept])))
-            again.append(rows[block][~enough[:, 0]])
+            kept = _stratified(key.reshape(-1, tried), found * enough, first[rows[block]])
+            share = (found.clip(min=MOST_KEPT) / MOST_KEPT / tried)[kept // tried]
+            parts.append((owner[kept], trial[kept], borrowed[kept], np.log(share)))
+            again.append(rows[block][~enough])
         if len(rows := np.concatenate(again)) == 0:
             break
     every = [np.concatenate(part) for part in zip(*parts, strict=True)]
     order = np.argsort(every[0], kind="stable")
     return Completions(*(part[order] for part in every))
+
+
+def _stratified(keys: Array, found: Index, seed: Index) -> Index:
+    """Choose evenly among the ``found`` least keys of each row, as positions in all of them."""
+    offset = (0.5 + seed * np.sqrt(2)) % 1
+    ranks = (np.arange(MOST_KEPT) + offset[:, None]) * (found / MOST_KEPT).clip(min=1)[:, None]
+    chosen = np.take_along_axis(np.argsort(keys, axis=1, kind="stable"), ranks.astype(np.intp), 1)
+    chosen += keys.shape[1] * np.arange(len(keys))[:, None]
+    return chosen[ranks < found[:, None]]
 
 
 def _borrow(

@@ -14,11 +14,11 @@ from pm_copula.models.density import Density, ParameterDraws, Typicality
 from pm_copula.rules.completions import DONORS_TRIED, MOST_KEPT, Completions, completions
 from pm_copula.rules.flags import OneFlag
 from pm_copula.rules.gaps import GapTrees
-from pm_copula.rules.heaps import Heaps
+from pm_copula.rules.heaps import Catchments, Heaps
 from pm_copula.rules.identities import Identity
 from pm_copula.rules.lookups import Lookup
 from pm_copula.rules.one_column import Range
-from pm_copula.rules.orders import Order
+from pm_copula.rules.orders import Order, is_wide
 from pm_copula.rules.recoding import Recoding
 from pm_copula.rules.shapes import Shape
 
@@ -271,7 +271,8 @@ class RuledDensity:
         if self._unconfined is not self:
             return self._unconfined.shapes
         recoding, shapes = self.recoding, list(self.recoding.shapes)
-        if not recoding.of_kind(Heaps):
+        orders = recoding.of_kind(Order)
+        if not orders and not recoding.of_kind(Heaps):
             return shapes
         rng = np.random.default_rng(0)
         count = int(np.clip(REFERENCE_CELLS // len(recoding.free), *REFERENCE_ROWS))
@@ -279,15 +280,21 @@ class RuledDensity:
         cells = self._shaped(rows.features, shapes)
         recoding.of_density.settle(cells)
         # Shares are those of the cells that are seen.
-        seen = ~np.isnan(recoding.hide(cells, [order.target for order in recoding.of_kind(Order)]))
+        seen = ~np.isnan(recoding.hide(cells, [order.target for order in orders]))
         if self.gaps:
             width = len(self.schema.features)
             values = self.schema.values(replace(rows, features=cells[:, :width]))
             values = self.gaps.drawn(rng, self.schema, values, np.zeros(values.shape, bool))
             seen[:, :width] &= ~np.isnan(values[:, :width])
-        cells[:, recoding.free] = rows.features
-        for order in recoding.of_kind(Order):
-            cells[:, order.target] = order.edge(cells) + order.side * cells[:, order.gap]
+        cells[:, recoding.free] = np.where(
+            seen[:, recoding.free], rows.features, cells[:, recoding.free]
+        )
+        for order in orders:
+            j = order.target
+            cells[:, j] = order.edge(cells) + order.side * cells[:, order.gap]
+            if is_wide(cells[:, order.gap], cells[:, j]) and seen[:, j].any():
+                onto = Catchments.onto(recoding.columns[j], cells[seen[:, j], j])
+                shapes[j] = replace(shapes[j], catchments=onto)
         for heaps in recoding.of_kind(Heaps):
             j = heaps.column
             shapes[j] = replace(shapes[j], catchments=heaps.catchments(cells[seen[:, j], j]))

@@ -110,6 +110,15 @@ class Catchments:
     heaped: Array
     masses: Array
 
+    @classmethod
+    def onto(cls, column: Column, drawn: Array) -> "Catchments":
+        """Give draws the quantiles of a column."""
+        drawn = np.sort(drawn)
+        levels = (np.arange(len(drawn)) + 0.5) / len(drawn)
+        distinct, first, counts = np.unique(drawn, return_index=True, return_counts=True)
+        once = first[counts == 1] if (counts == 1).any() else first
+        return cls(drawn[once], column.quantile(levels[once]), distinct[counts > 1])
+
     def applied(self, x: Array) -> Array:
         """Heap drawn values."""
         beyond = x - x.clip(self.drawn[0], self.drawn[-1])

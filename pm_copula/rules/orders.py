@@ -16,6 +16,8 @@ OVERLAP_ROWS = 1_000
 # Nearly all pairs of columns are out of order within so many rows.
 FIRST_ROWS = 16
 MOST_ORDERS = 100
+# A gap is wide if it has this share of its target's deviation.
+WIDE = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,11 @@ class Order(Relation):
         bases = " and ".join(str(columns[j].name) for j in self.bases)
         sides = [bases, str(columns[self.target].name)][:: self.side]
         return (" < " if self.strict else " ≤ ").join(sides)
+
+
+def is_wide(gaps: Array, targets: Array) -> bool:
+    """Tell whether gaps vary so much that they, and not just the base, shape their target."""
+    return bool(np.nanstd(gaps) > WIDE * np.nanstd(targets))
 
 
 def find_orders(values: Array, kinds: Index) -> list[Order]:

@@ -41,7 +41,23 @@ class Relation(Rule):
         return np.isnan(cells[:, self.inputs]) & has_target
 
 
-def confine(low: Array, high: Array, column: int, least: Array, most: Array) -> None:
+def is_circular(rule: Relation, others: Sequence[Relation]) -> bool:
+    """Tell whether a rule's inputs follow, by way of the others, from its own targets."""
+    above = set(rule.inputs)
+    while more := {j for r in others if above.intersection(r.targets) for j in r.inputs} - above:
+        above |= more
+    return not above.isdisjoint(rule.targets)
+
+
+def has_room(rule: Relation, others: Sequence[Relation]) -> bool:
+    """Tell whether a rule can work out its targets, which no other does."""
+    taken = {j for other in others for j in other.targets}
+    return taken.isdisjoint(rule.targets) and not is_circular(rule, others)
+
+
+def confine(
+    low: Array, high: Array, column: int, least: Array | float, most: Array | float
+) -> None:
     """Intersect a column's ranges with others, in which NaN is an open end."""
     low[:, column] = np.fmax(low[:, column], least)
     high[:, column] = np.fmin(high[:, column], most)

@@ -15,8 +15,8 @@ from pm_copula.rules.candidates import BLURRED_ROWS, blurred, resized
 from pm_copula.rules.flags import OneFlag
 from pm_copula.rules.identities import Identity
 from pm_copula.rules.lookups import Blank, Lookup
-from pm_copula.rules.orders import Order
-from pm_copula.rules.relation import Relation
+from pm_copula.rules.orders import Order, is_wide
+from pm_copula.rules.relation import Relation, has_room, is_circular
 from pm_copula.rules.shapes import Shape
 
 # A cell whose row lacks what it follows from is lost to the fit. At most this share may be.
@@ -31,13 +31,12 @@ class Selection:
         self.columns = [shape.column for shape in shapes]
         self.relations: list[Relation] = []
         self.added: dict[int, Column] = {}
-        self._inputs: dict[int, list[int]] = {}
-        self._dropped: set[int] = set()
+        self._recoding: list[Relation] = []
 
     def add_identity(self, identity: Identity) -> None:
         """Leave out the widest term that is not bent by it, or join dummies into one column."""
-        if self._is_one_flag(identity) and not set(identity.columns) & set(self._inputs):
-            flags = OneFlag(tuple(identity.columns), self._next_column)
+        flags = OneFlag(tuple(identity.columns), self._next_column)
+        if self._is_one_flag(identity) and self._has_room(flags):
             return self._add(flags, flags.choice_column(self.columns, self.values))
         for rule in filter(self._has_room, identity.choices(self.values, self.shapes)):
             if self._bend(rule) <= 1:
@@ -69,7 +68,9 @@ class Selection:
         unbent = (
             lost <= MOST_LOST and _distance(with_source, target, self.columns[rule.target]) <= 1
         )
-        if unbent and rule.target not in self._dropped and not self._is_circular(rule):
+        # Several levels may each fix some of a column's cells.
+        dropping = [r for r in self._recoding if not isinstance(r, Lookup) or r.complete]
+        if unbent and has_room(rule, dropping) and not is_circular(rule, self._recoding):
             self._add(rule)
 
     def add_orders(self, pairs: list[Order]) -> None:
@@ -111,21 +112,12 @@ class Selection:
 
     def _add(self, rule: Relation, column: Column | None = None) -> None:
         self.relations.append(rule)
+        self._recoding.append(rule)
         if column is not None:
             self.added[self._next_column] = column
-        for j in rule.targets:
-            self._inputs.setdefault(j, []).extend(rule.inputs)
-        if not isinstance(rule, Lookup) or rule.complete:
-            self._dropped.update(rule.targets)
 
     def _has_room(self, rule: Relation) -> bool:
-        return not set(rule.targets) & set(self._inputs) and not self._is_circular(rule)
-
-    def _is_circular(self, rule: Relation) -> bool:
-        above = set(rule.inputs)
-        while more := {i for j in above for i in self._inputs.get(j, ())} - above:
-            above |= more
-        return bool(above & set(rule.targets))
+        return has_room(rule, self._recoding)
 
     def _bend(self, rule: Identity | Order) -> float:
         """Work the target out from blurred inputs, and see how far any column moves.
@@ -142,10 +134,11 @@ class Selection:
         rule.fill(cells, shapes)
         if rule.unsettled(cells).any(axis=1).sum() >= MOST_LOST * known.sum():
             return np.inf
-        if isinstance(rule, Order) and np.nanstd(cells[:, width]) > np.nanstd(cells[:, target]) / 2:
+        if isinstance(rule, Order) and is_wide(cells[:, width], cells[:, target]):
             # Without the rule, the rows that lack the target would not get it from a wide gap.
             known = np.ones(len(cells), bool)
-        cells[:, rule.inputs], cells[:, target] = blurred(cells[:, rule.inputs]), np.nan
+        cells[:, rule.inputs] = blurred(cells[:, rule.inputs], jointly=True)
+        cells[:, target] = np.nan
         rule.fill(cells, shapes)
         kept = ~rule.broken(cells)
         cells[~known, target] = np.nan

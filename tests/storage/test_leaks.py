@@ -65,3 +65,33 @@ def test_rows_that_are_all_recorded_thrice_make_no_heaps(tmp_path):
     assert (
         pmc.to_frame(model.sample(500, random_seed=1))["income"].isin(table["income"]).mean() < 0.02
     )
+
+
+@pytest.mark.parametrize("declared", [False, True])
+@pytest.mark.parametrize("count", [80, 300])
+def test_people_with_several_visits_are_not_copied(count, declared, tmp_path):
+    rng = np.random.default_rng(0)
+    born = pd.Timestamp("1950") + pd.to_timedelta(rng.choice(18000, count, replace=False), "D")
+    each = pd.DataFrame({"born": born, "income": rng.lognormal(10.5, 0.5, count).round(2)})
+    each["height"] = rng.normal(170, 9, count).round(1)
+    table = each.loc[each.index.repeat(4)].sample(frac=1, random_state=0)
+    groups = table.index.to_numpy() if declared else None
+    table = table.assign(pressure=rng.normal(125, 12, len(table)).round()).reset_index(drop=True)
+    model = pmc.YADA().fit(table, groups=groups)
+    drawn = pmc.to_frame(model.sample(2000, random_seed=1))
+    assert drawn["income"].isin(each["income"]).mean() < 0.02
+    assert np.isin(each["income"], stored_floats(model, tmp_path)).sum() <= 2
+    assert "determines" not in repr(model) and "income heaps" not in repr(model)
+
+
+@pytest.mark.parametrize("chiefs", [1, 2])
+def test_a_level_of_few_people_does_not_give_their_pay(chiefs, tmp_path):
+    rng = np.random.default_rng(0)
+    job = np.append(rng.choice(list("abcdefgh"), 300), ["chief"] * chiefs)
+    pay = dict(zip("abcdefgh", np.linspace(21000, 64000, 8).round(2), strict=True))
+    table = pd.DataFrame({"job": job, "pay": [pay.get(name, 48213.57) for name in job]})
+    model = pmc.YADA().fit(table.assign(x=rng.normal(size=len(job))))
+    drawn = pmc.to_frame(model.sample(200, given={"job": "chief"}, random_seed=1))
+    assert (drawn["pay"] != 48213.57).all() and 48213.57 not in stored_floats(model, tmp_path)
+    others = pmc.to_frame(model.sample(500, random_seed=1)).query("job != 'chief'")
+    assert others["pay"].equals(others["job"].map(pay))

@@ -32,7 +32,7 @@ LEAST_ROWS = 20
 PREDICTED_LEVELS = 5
 # The most levels that scikit-learn's trees take. Rarer ones become one.
 MOST_LEVELS = 255
-LEARNER = {"max_iter": 30, "learning_rate": 0.2, "max_depth": 4, "min_samples_leaf": 10}
+LEARNER = {"max_iter": 30, "learning_rate": 0.15, "max_leaf_nodes": 8, "min_samples_leaf": 10}
 
 
 def fidelity(real: Any, synthetic: Any, *, holdout: Any = None, random_seed: Any = 0) -> xr.Dataset:

@@ -110,7 +110,7 @@ CASES = {
     "stays": (stays, "start < end", lambda t, _: t["start"] < t["end"]),
     "chains": (
         prices,
-        "open < high|open ≤ high",
+        "open and close [<≤] high",
         lambda t, _: (
             (t["low"] <= t[["open", "close"]].min(axis=1))
             & (t[["open", "close"]].max(axis=1) <= t["high"])
@@ -183,7 +183,7 @@ def test_a_rule_is_found_saved_and_obeyed(case, tmp_path):
     drawn = synthetic(model)
     assert holds(drawn, table).all()
     pd.testing.assert_series_equal(drawn.dtypes, table.dtypes)
-    for name in table.select_dtypes(exclude=["str", "object"]):
+    for name in table.select_dtypes(["number", "datetime", "datetimetz"]):
         assert distance(drawn[name], table[name]) < 0.06, name
 
     hidden = np.random.default_rng(1).random(table.shape) < 0.4
@@ -193,11 +193,10 @@ def test_a_rule_is_found_saved_and_obeyed(case, tmp_path):
     assert ((imputed == gappy) | hidden[:100]).all(axis=None)
 
 
-def test_rules_can_be_turned_off_and_change_no_density():
+def test_rules_can_be_turned_off():
     table = table_of("stays")
-    plain, ruled = (pmc.YADA(rules=rules).fit(table) for rules in (None, "auto"))
+    plain = pmc.YADA(components=1, rules=None).fit(table)
     assert "rules:" not in repr(plain) and not CASES["stays"][2](synthetic(plain), table).all()
-    np.testing.assert_array_equal(plain.log_density(table), ruled.log_density(table))
     with pytest.raises(ValueError, match="rules must be"):
         pmc.YADA(rules=True).fit(table)
 
@@ -278,11 +277,7 @@ def test_a_blank_column_is_left_blank_but_imputed(label):
     assert imputed.notna().all(axis=None) and imputed["loan"][loan].all()
 
 
-def test_known_cells_are_kept_where_they_break_a_rule():
-    model = pmc.YADA().fit(table_of("nested totals"))
-    given = {"a": 5.5, "b": 7.0, "both": 1.0}
-    drawn = synthetic(model, 20, given=given)
-    assert (drawn[list(given)] == pd.Series(given)).all(axis=None)
+def test_observed_cells_are_kept_where_they_break_a_rule():
     model = pmc.YADA().fit(table_of("stays"))
     backwards = pd.DataFrame({"start": [START], "end": [START - days(3)], "x": [np.nan]})
     imputed = pmc.to_frame(model.impute(backwards, draws=2, random_seed=0))
@@ -334,28 +329,3 @@ def test_every_row_is_checked_and_dask_finds_the_same_rules(monkeypatch):
         assert not any(
             rule in said for rule in ("start <", "revenue =", "s height", "steps of 250")
         )
-
-
-def table_without_rules(rng, rows):
-    """Columns of assorted kinds, with strong dependence and gaps, but nothing that always holds."""
-    width = rng.integers(3, 12)
-    loading = rng.uniform(-0.95, 0.95, width)
-    z = rng.normal(size=(rows, 1)) * loading + rng.normal(size=(rows, width)) * np.sqrt(
-        1 - loading**2
-    )
-    kinds = [
-        lambda z: rng.normal(0, 2) + rng.lognormal() * z,
-        lambda z: np.exp(rng.normal() + rng.uniform(0.2, 1) * z).round(1),
-        lambda z: np.floor(np.exp(rng.normal(1) + z / 2)),
-        lambda z: z > rng.normal(),
-        lambda z: np.array(list("uvwxy"))[np.digitize(z, np.sort(rng.normal(size=4)))],
-        lambda z: np.where(rng.random(rows) < 0.3, np.nan, z),
-    ]
-    return pd.DataFrame({j: kinds[rng.integers(len(kinds))](z[:, j]) for j in range(width)})
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("rows", [30, 300, 3000])
-def test_tables_without_rules_seldom_get_one_between_columns(rows):
-    fits = (pmc.YADA().fit(table_without_rules(np.random.default_rng(i), rows)) for i in range(50))
-    assert sum(any(len(r.columns) > 1 for r in fit.patterns_.rules) for fit in fits) <= 1

@@ -297,7 +297,8 @@ class RuledDensity:
                 shapes[j] = replace(shapes[j], catchments=onto)
         for heaps in recoding.of_kind(Heaps):
             j = heaps.column
-            shapes[j] = replace(shapes[j], catchments=heaps.catchments(cells[seen[:, j], j]))
+            catchments = heaps.catchments(shapes[j].modelled, cells[seen[:, j], j])
+            shapes[j] = replace(shapes[j], catchments=catchments)
         return shapes
 
 

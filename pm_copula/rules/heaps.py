@@ -75,7 +75,7 @@ class Heaps(Rule):
         examples = ", ".join(in_words(column, value) for value in largest)
         return f"{column.name} heaps on {len(self.values)} values such as {examples}"
 
-    def catchments(self, drawn: Array) -> "Catchments":
+    def catchments(self, column: Column, drawn: Array) -> "Catchments":
         """Give each heap the range around it that holds its share of a model's draws."""
         from scipy.optimize import isotonic_regression
 
@@ -96,7 +96,13 @@ class Heaps(Rule):
         free_below = np.interp(values, smooth, levels) - shares / 2 - before
         free_below = isotonic_regression(free_below, weights=shares).x.clip(0, 1 - shares.sum())
         ends = (free_below + before)[:, None] + shares[:, None] * [0, 1]
-        return Catchments(np.interp(ends.ravel(), levels, smooth), values.repeat(2), masses)
+        ends, heaped = np.interp(ends.ravel(), levels, smooth), values.repeat(2)
+        # Between two catchments, the draws follow the column's quantiles.
+        between = Catchments.onto(column, drawn)
+        place = np.searchsorted(ends, between.drawn)
+        kept = place == 2 * np.searchsorted(values, between.heaped)
+        nodes = np.sort([np.r_[ends, between.drawn[kept]], np.r_[heaped, between.heaped[kept]]])
+        return Catchments(nodes[0], nodes[1], masses)
 
 
 @dataclass(frozen=True)

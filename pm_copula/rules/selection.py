@@ -60,7 +60,7 @@ class Selection:
             )
         if not new.any():
             return
-        if isinstance(rule, Blank) or self.label in rule.columns:
+        if self.label in rule.columns:
             return self.relations.append(rule)
         target = self.values[:, rule.target]
         with_source = np.where(np.isnan(self.values[:, rule.source]), np.nan, target)
@@ -68,6 +68,8 @@ class Selection:
         unbent = (
             lost <= MOST_LOST and _distance(with_source, target, self.columns[rule.target]) <= 1
         )
+        if unbent and isinstance(rule, Blank):
+            return self.relations.append(rule)
         # Several levels may each fix some of a column's cells.
         dropping = [r for r in self._recoding if not isinstance(r, Lookup) or r.complete]
         if unbent and has_room(rule, dropping) and not is_circular(rule, self._recoding):

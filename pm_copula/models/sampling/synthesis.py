@@ -81,7 +81,7 @@ class Request:
         return cls(fit, density, conditions, prior, mass, patterns.gaps if missing else None)
 
     def rows(self, n: int, random_seed: Any) -> xr.Dataset:
-        """Draw the rows, and then take out their blanks and gaps."""
+        """Draw the rows, and then take out their gaps and blanks."""
         schema, (known, given_cells, ranges) = self.fit.schema, self.conditions
         check_size(
             n * len(schema.columns), MAX_CELLS, "cells", "Draw them on Dask, with partitions=."
@@ -91,12 +91,11 @@ class Request:
         values = self._in_ranges(rng, fit, n) if ranges else self._drawn(rng, fit, n)
 
         fixed = ~np.isnan(known) | np.isin(np.arange(len(schema.columns)), list(ranges))
-        blank = self.density.recoding.blanks(values) & ~fixed
         gappy = {rule.target for rule in self.density.recoding.of_kind(Blank)}
         if self.gaps:
             values = self.gaps.drawn(rng, schema, values, fixed)
             gappy |= set(self.gaps.columns.tolist())
-        values[blank] = np.nan
+        values[self.density.recoding.blanks(values) & ~fixed] = np.nan
         coords = {"chain": [0], "draw": pd.RangeIndex(n)}
         table = xr.DataArray(values[None], coords, (*coords, "column"))
         cells = {name: c.repeat(n // len(c)) for name, c in given_cells.items()}

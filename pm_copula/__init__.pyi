@@ -18,6 +18,7 @@ from .distributions.matrix.normal_wishart import NormalWishart as NormalWishart
 from .models.copula_classifier import CopulaClassifier as CopulaClassifier
 from .models.copula_regressor import CopulaRegressor as CopulaRegressor
 from .models.evaluation.cross_validation import cross_validate as cross_validate
+from .models.evaluation.fidelity import fidelity as fidelity
 from .models.evaluation.metrics import score as score
 from .models.linear.invert_draws import invert as invert
 from .models.linear.mbi import MBIClassifier as MBIClassifier

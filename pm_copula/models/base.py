@@ -4,7 +4,6 @@ import inspect
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -25,11 +24,10 @@ from pm_copula.models.query.base import Query, encoded_features, provenance
 from pm_copula.models.query.targets import common_grid
 from pm_copula.models.sampling import imputation, replicates, synthesis
 from pm_copula.models.sampling.conditions import given_row, is_table
-from pm_copula.models.sampling.gaps import fitted_gaps
 from pm_copula.models.sampling.patterns import Patterns
-from pm_copula.models.sampling.wording import described_rules
 from pm_copula.models.stored_types import STORED_TYPES, SavedModel
 from pm_copula.models.wording import described_density, described_rows
+from pm_copula.rules.gaps import GapTrees
 from pm_copula.storage import file
 
 
@@ -110,13 +108,8 @@ class Model(ABC):
             else:
                 table = Table.of(X, y, covariates, obs_cov, groups=groups, weights=weights)
                 source = self._source(table.for_fitting()[0], tick)
-            fit = self._fit(source)
-            self.patterns_ = replace(self._find_rules(source, fit), gaps=fitted_gaps(source))
-            self.state_ = fit
+            self.state_, self.patterns_ = self._fit(source), Patterns(GapTrees.fit(source))
         return self
-
-    def _find_rules(self, source: Source, fit: Fit) -> Patterns:
-        return Patterns()
 
     def _check_arguments(self, y: Any, covariates: Any, obs_cov: Any) -> None:
         if y is None and self._needs_label:
@@ -645,7 +638,8 @@ class Model(ABC):
             return head
         details = described_rows(self.state_) | self._details() | described_density(self.state_)
         lines = [f"  {key}: {value}" for key, value in details.items()]
-        return "\n".join([head, *lines, *described_rules(self.state_.schema, self.patterns_)])
+        rules = self.patterns_.density_of(self.state_).recoding.described()
+        return "\n".join([head, *lines, *rules])
 
 
 def _log_density(query: Query, label: Any) -> xr.DataArray:

@@ -11,13 +11,13 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from pm_copula.closed_form.calibration.class_errors import ClassErrors
 from pm_copula.closed_form.calibration.distortion import Distortion
 from pm_copula.closed_form.calibration.verdicts import VerdictCells
 from pm_copula.models.priors.forms import FIT_ERROR
-from pm_copula.models.track_record import ClassRecord, TrackRecord
 
 
-def cell_probabilities(name: str, record: ClassRecord, cells: VerdictCells) -> TensorVariable:
+def cell_probabilities(name: str, record: ClassErrors, cells: VerdictCells) -> TensorVariable:
     """Return each class's probability of each cell, as ``(classes, cells)``.
 
     It is Dirichlet, as normalised gamma variables. The cells in which a class was never seen share
@@ -45,7 +45,7 @@ def distorted(name: str, record: Distortion, target: TensorVariable) -> TensorVa
 
 
 def _shared(
-    name: str, record: TrackRecord, create: Callable[[str], TensorVariable]
+    name: str, record: ClassErrors | Distortion, create: Callable[[str], TensorVariable]
 ) -> TensorVariable:
     """Return the model's variable for this record: the rows of one fit share its errors."""
     for variable in pm.modelcontext(None).free_RVs:

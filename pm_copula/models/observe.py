@@ -13,6 +13,7 @@ from pytensor.graph import Variable, ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
+from pm_copula.closed_form.calibration.class_errors import ClassErrors
 from pm_copula.closed_form.calibration.distortion import Distortion
 from pm_copula.closed_form.calibration.verdicts import VerdictCells
 from pm_copula.closed_form.core.arrays import Array, Mask, draw_index
@@ -30,7 +31,6 @@ from pm_copula.models.query.base import Query
 from pm_copula.models.query.classes import ClassQuery
 from pm_copula.models.query.targets import TargetQuery
 from pm_copula.models.sampling.cells import drawn_covariates
-from pm_copula.models.track_record import ClassRecord
 
 
 def observe(
@@ -69,7 +69,7 @@ def _of_targets(name: str, query: TargetQuery, target: Any, model: pm.Model) -> 
     rows = len(query.rows)
     given = target if isinstance(target, Variable) else query.encoded(target, "target")
     parameter = _for_each_row(pt.as_tensor(given).astype("float64"), (rows,), "target")
-    record = query.fit.track_record
+    record = query.fit.errors
     if isinstance(record, Distortion) and _learns_from_all(target, rows, model):
         parameter = distorted(name, record, parameter)
     return RowLikelihood(query.fit.target_logp(query.rows), parameter)
@@ -88,8 +88,8 @@ def _of_classes(
         learns = bool(_free_variables(p, model))
     p = _for_each_row(p, possible.shape, "prior or label")
 
-    record = query.fit.track_record
-    if not (learns and isinstance(record, ClassRecord)):
+    record = query.fit.errors
+    if not (learns and isinstance(record, ClassErrors)):
         terms = ClosedForm(partial(_class_terms, query), [possible.shape])
         return RowLikelihood(class_logp(terms, possible), p)
     # Held-out rows tell how often each class lands in each cell, even if the densities are wrong.
@@ -189,4 +189,4 @@ def _draw(query: Query, rng: np.random.Generator, label: Array) -> Array:
     rows = query.rows
     covariates = drawn_covariates(rng, query.fit.schema, rows.covariates)
     blank = np.full(rows.features.shape, np.nan)
-    return query.fit.draw(rng, Rows(blank, covariates, label, rows.covariance), 1.0)
+    return query.fit.density.draw(rng, Rows(blank, covariates, label, rows.covariance), 1.0)

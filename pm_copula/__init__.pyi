@@ -10,6 +10,7 @@ from .distributions.copulas.joe import JoeCopula as JoeCopula
 from .distributions.copulas.lkj import LKJCholeskyCorr as LKJCholeskyCorr
 from .distributions.copulas.probability import probability as probability
 from .distributions.copulas.student_t import StudentTCopula as StudentTCopula
+from .distributions.copulas.vine import VineCopula as VineCopula
 from .distributions.marginals.data_driven import KDE as KDE
 from .distributions.marginals.data_driven import Empirical as Empirical
 from .distributions.matrix.matrix_t import MatrixT as MatrixT

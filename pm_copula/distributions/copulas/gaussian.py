@@ -17,6 +17,7 @@ from pm_copula.distributions.copulas.elliptical import (
     RowOps,
     cholesky_factor,
 )
+from pm_copula.distributions.copulas.pairs import GaussianPairs
 from pm_copula.distributions.graphs import last_length
 from pm_copula.distributions.kernels.ops import on_rows
 from pm_copula.distributions.kernels.scale_mixture import unmixed
@@ -52,7 +53,7 @@ class GaussianDependence(Elliptical):
         return self.draw_latent(rng, batch, scores.lower, scores.upper, INFINITE_NU, sweeps)
 
 
-class GaussianCopula(Copula):
+class GaussianCopula(GaussianPairs, Copula):
     r"""Joint distribution with any univariate marginals and Gaussian dependence.
 
     With normal scores :math:`z_j = \Phi^{-1}(F_j(x_j))` and correlation matrix :math:`R`,

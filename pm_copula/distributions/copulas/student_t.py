@@ -19,6 +19,7 @@ from pm_copula.distributions.copulas.elliptical import (
     RowOps,
     cholesky_factor,
 )
+from pm_copula.distributions.copulas.pairs import StudentTPairs
 from pm_copula.distributions.graphs import last_length
 from pm_copula.distributions.kernels.cells import tabulated
 from pm_copula.distributions.kernels.incomplete import student_quantile
@@ -80,7 +81,7 @@ class StudentT(Elliptical):
         return rng, self._score(t)
 
 
-class StudentTCopula(Copula):
+class StudentTCopula(StudentTPairs, Copula):
     r"""Joint distribution with any univariate marginals and Student t dependence.
 
     Extremes come together, in both tails alike, and more so the smaller :math:`\nu` is. With

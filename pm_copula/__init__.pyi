@@ -16,6 +16,8 @@ from .distributions.marginals.data_driven import Empirical as Empirical
 from .distributions.matrix.matrix_t import MatrixT as MatrixT
 from .distributions.matrix.mglm import MGLM as MGLM
 from .distributions.matrix.normal_wishart import NormalWishart as NormalWishart
+from .distributions.new_data import observe as observe
+from .distributions.new_data import set_data as set_data
 from .models.evaluation.cross_validation import cross_validate as cross_validate
 from .models.evaluation.metrics import score as score
 from .models.linear.copula_classifier import CopulaClassifier as CopulaClassifier

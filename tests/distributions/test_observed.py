@@ -27,6 +27,10 @@ TABLES = {
     "polars": pl.from_pandas(SHUFFLED),
     "lazy": pl.from_pandas(SHUFFLED).lazy(),
     "arrow": pa.Table.from_pandas(SHUFFLED),
+    "batch": pa.record_batch(SHUFFLED),
+    "structs": pa.record_batch(SHUFFLED).to_struct_array(),
+    "records": SHUFFLED.to_records(index=False),
+    "rows": SHUFFLED.to_dict("records"),
     "array": LABELLED,
     "transposed": LABELLED.T,
     "dataset": LABELLED.to_dataset("column"),
@@ -80,6 +84,138 @@ def test_names_hold_whatever_order_the_coordinate_and_the_matrix_have():
     assert model.compile_logp()({}) == pytest.approx(EXPECTED)
     np.testing.assert_allclose(pm.draw(y, 20, random_seed=1).mean((0, 1)), [-5, 100, 0], atol=0.6)
     assert pmc.probability(y, lower={"b": 100}).eval() == pytest.approx(0.5)
+
+
+OTHER = ["c", "a", "b"]
+MATRIX = pd.DataFrame(CORR, [*MEANS], [*MEANS]).loc[OTHER, OTHER]
+FACTOR = pd.DataFrame(np.linalg.cholesky(MATRIX), OTHER)
+MATRICES = {
+    "pandas": lambda: {"corr": MATRIX},
+    "rows in another order": lambda: {"corr": MATRIX.sort_index()},
+    "rows only": lambda: {"corr": MATRIX.set_axis(range(3), axis=1)},
+    "xarray": lambda: {"corr": xr.DataArray(MATRIX.sort_index(axis=1), dims=("i", "j"))},
+    "polars": lambda: {"corr": pl.from_pandas(MATRIX)},
+    "a column of labels": lambda: {"corr": pl.from_pandas(MATRIX.sort_index().reset_index())},
+    "arrow": lambda: {"corr": pa.record_batch(MATRIX.reset_index(drop=True))},
+    "data": lambda: {"corr": pm.Data("corr", MATRIX, dims=("other", "again"))},
+    "factor": lambda: {"chol": FACTOR},
+    "factor as data": lambda: {"chol": pm.Data("chol", FACTOR, dims=("other", "step"))},
+}
+COORDS = {"row": range(2), "column": [*MEANS], "other": OTHER, "again": OTHER, "step": range(3)}
+
+
+@pytest.mark.parametrize("matrix", MATRICES.values(), ids=MATRICES)
+def test_a_labelled_matrix_is_read_by_its_labels(matrix):
+    table, listed = SHUFFLED[[*MEANS]], [*named().values()]
+    with pm.Model(coords=COORDS) as model:
+        options = matrix()
+        pmc.GaussianCopula("mapping", named(), observed=SHUFFLED, **options)
+        pmc.GaussianCopula("dims", listed, observed=ROWS, dims=("row", "column"), **options)
+        pmc.GaussianCopula("table", pm.Normal.dist([*MEANS.values()]), observed=table, **options)
+        pmc.GaussianCopula("first", listed, observed=table[["a"]], columns=[0], corr=CORR)
+        rest = {"observed": table[["b", "c"]], "given": {0: ROWS[:, 0]}}
+        pmc.GaussianCopula("rest", listed, **rest, **options)
+    logps = np.sum(model.compile_logp(model.observed_RVs, sum=False)({}), axis=1)
+    np.testing.assert_allclose([*logps[:3], logps[3:].sum()], EXPECTED)
+
+
+@pytest.mark.parametrize("rename", [{"a": "A"}, {"a": "b"}, str.upper])
+def test_a_matrix_with_other_labels_is_refused(rename):
+    matrix = MATRIX.rename(index=rename, columns=rename)
+    for form in (matrix, xr.DataArray(matrix)):
+        with pytest.raises(ValueError, match="`corr` has the labels"):
+            pmc.StudentTCopula.dist(named(), 4, form)
+    with pm.Model(), pytest.raises(ValueError, match="`corr` has the labels"):
+        matrix = MATRIX.rename(columns={"a": "A"})
+        pmc.GaussianCopula("y", pm.Normal.dist(), matrix, observed=SHUFFLED)
+
+
+def test_one_prior_serves_copulas_of_different_columns():
+    with pm.Model() as model:
+        chol = pmc.LKJCholeskyCorr("chol", n=2)
+        for names in ("ab", "ac", "xy"):
+            pmc.GaussianCopula(names, {name: pm.Normal.dist() for name in names}, chol=chol)
+    assert model.coords["chol_column"] == ("a", "b")
+
+
+def test_data_with_dims_are_read_by_their_coordinate():
+    with pm.Model(coords=COORDS) as model:
+        data = pm.Data("data", SHUFFLED, dims=("row", "other"))
+        turned = pm.Data("turned", SHUFFLED.T, dims=("other", "row"))
+        pmc.GaussianCopula("by_name", named(), CORR, observed=data)
+        pmc.GaussianCopula("transposed", named(), CORR, observed=turned)
+        ones, B = np.ones((2, 1)), [[*MEANS.values()]]
+        pmc.MGLM("linear", ones, B, np.linalg.inv(CORR), observed=data, dims=("row", "column"))
+        batch = {"observed": pm.Minibatch(data, batch_size=2), "total_size": 2}
+        with pytest.raises(ValueError, match="behind a minibatch must have the columns"):
+            pmc.GaussianCopula("batch", named(), CORR, **batch)
+    logp = model.compile_logp()
+    assert logp({}) == pytest.approx(3 * EXPECTED)
+    pmc.set_data({"data": SHUFFLED[["b", "a", "c"]][::-1], "turned": SHUFFLED.T.values}, model)
+    assert logp({}) == pytest.approx(3 * EXPECTED)
+
+
+def test_a_single_labelled_row():
+    with pm.Model() as model:
+        pmc.GaussianCopula("first", named(), CORR, observed=SHUFFLED.iloc[0])
+        pmc.GaussianCopula("second", named(), CORR, observed=LABELLED[1])
+    assert model.compile_logp()({}) == pytest.approx(EXPECTED)
+
+
+def test_data_are_replaced_by_name_and_may_have_gaps():
+    with pm.Model() as model:
+        pmc.GaussianCopula("y", named(), CORR, observed=pm.Data("data", np.zeros((5, 3))))
+        pmc.set_data({"data": pl.from_pandas(SHUFFLED)})
+        assert model.compile_logp()({}) == pytest.approx(EXPECTED)
+        pmc.set_data({"data": SHUFFLED.assign(b=np.nan, c=np.nan)})
+        assert model.compile_logp()({}) == pytest.approx(stats.norm.logpdf(ROWS[:, 0]).sum())
+        with pytest.raises(ValueError, match="no column 'a'"):
+            pmc.set_data({"data": SHUFFLED[["b", "c"]]})
+    with pm.Model() as model:
+        pmc.GaussianCopula("y", named(), CORR, size=2)
+    assert pmc.observe(model, {"y": SHUFFLED}).compile_logp()({}) == pytest.approx(EXPECTED)
+
+
+@pytest.mark.parametrize("observed", [None, ROWS])
+def test_new_rows_when_the_marginals_name_the_columns(observed):
+    with pm.Model(coords={"row": range(2)}) as model:
+        marginals = named() | {"a": pm.Normal.dist(pm.Data("x", np.zeros(2), dims="row"))}
+        y = pmc.GaussianCopula("y", marginals, CORR, observed=observed, dims=("row", "outcome"))
+        pmc.GaussianCopula("free", marginals, CORR)
+        pm.set_data({"x": np.zeros(5)}, coords={"row": range(5)})
+    assert pm.draw(y).shape == (5, 3)
+    assert model.coords["outcome"] == ("a", "b", "c")
+    for each in (model, model.copy()):
+        assert each.dim_lengths["free_dim_0"].eval() == 5
+
+
+@pytest.mark.slow
+def test_nutpie_samples_a_free_copula_after_new_rows():
+    with pytensor.config.change_flags(mode="NUMBA"), pm.Model():
+        marginals = {"a": pm.Normal.dist(pm.Data("x", np.zeros(2))), "b": pm.Normal.dist()}
+        pmc.GaussianCopula("y", marginals, CORR[:2, :2])
+        pm.set_data({"x": 10 * np.arange(3.0)})
+        options = {"progressbar": False, "compute_convergence_checks": False}
+        idata = pm.sample(200, tune=200, chains=1, nuts_sampler="nutpie", random_seed=1, **options)
+    means = idata.posterior["y"].sel(y_column="a").mean(("chain", "draw"))
+    np.testing.assert_allclose(means, [0, 10, 20], atol=0.4)
+
+
+@pytest.mark.filterwarnings("ignore:.*experimental")
+def test_variables_of_pymc_dims_are_passed_as_their_values():
+    import pymc.dims as pmd
+
+    with pm.Model(coords=COORDS) as model:
+        data = pmd.Data("data", SHUFFLED.to_numpy(), dims=("row", "other"))
+        marginal = pmd.Normal.dist(0, dim_lengths={"column": 3})
+        for marginals in (marginal, [marginal], {"a": marginal, "b": marginal, "c": marginal}):
+            with pytest.raises(TypeError, match=r"\.values"):
+                pmc.GaussianCopula("y", marginals, CORR)
+        for argument in ("observed", "given"):
+            with pytest.raises(TypeError, match=r"\.values"):
+                pmc.GaussianCopula("y", named(), CORR, **{argument: data})
+        pmc.GaussianCopula("y", named(), CORR, observed=data.values)
+    assert model.compile_logp()({}) == pytest.approx(EXPECTED)
 
 
 @pytest.mark.parametrize(

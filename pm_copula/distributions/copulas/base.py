@@ -14,24 +14,28 @@ from pymc.distributions.shape_utils import convert_dims, convert_shape
 from pytensor.graph.basic import Variable
 
 from pm_copula.distributions.copulas.dependence import Dependence
-from pm_copula.distributions.copulas.joint import Joint, positions
+from pm_copula.distributions.copulas.joint import Joint, held_and_known
 from pm_copula.distributions.copulas.probability import copula_node, stacked
 from pm_copula.distributions.copulas.random_variable import CopulaRV
 from pm_copula.distributions.graphs import (
     current_value,
+    fixed_value,
     known_length,
     shape_of,
     simplified,
     with_width,
 )
-from pm_copula.distributions.marginals.columns import lay_out
+from pm_copula.distributions.labels import has_named_axes
+from pm_copula.distributions.marginals.columns import lay_out, take
 from pm_copula.distributions.marginals.log_tails import Tensor
 from pm_copula.distributions.marginals.support import check_support
 from pm_copula.distributions.marginals.univariate import precise
 from pm_copula.distributions.observed import (
     as_cells,
+    as_table,
     columns_of,
     coordinate,
+    header_of,
     in_order,
     is_minibatch,
     label_last_axes,
@@ -45,6 +49,7 @@ class Copula(Distribution):
     """Marginals joined by a `Dependence`. A family's ``dist`` ends in `join`."""
 
     rv_type = CopulaRV
+    reads_headers = False  # whether ``dist`` takes the labels of the columns, as ``headers``
 
     def __new__(cls, name: str, *args: Any, observed: Any = None, **kwargs: Any) -> Tensor:
         """Add the variable to the current model."""
@@ -54,13 +59,21 @@ class Copula(Distribution):
         names = None
         if isinstance(arguments.get("marginals"), Mapping):
             kwargs["columns"] = names = _held_names(arguments, coordinate(dims))
-        has_shape = kwargs.get("size") is not None or kwargs.get("shape") is not None
+        headers, shape = [coordinate(dims)], None
         if observed is not None:
-            table, observed = observed, as_cells(in_order(observed, dims, names))
-            labels = coordinate(dims) or list(columns_of(table) or ())
-            kwargs["check"] = partial(_check_data, cells=observed, labels=labels)
-            if not has_shape and not (dims and set(dims) <= set(model.dim_lengths)):
-                kwargs["shape"] = shape_of(observed)
+            table = as_table(observed, dims)
+            headers.append(header_of(table))
+            observed = as_cells(in_order(table, dims, names))
+            kwargs["check"] = partial(_check_data, cells=observed, labels=headers[0] or headers[1])
+            shape = shape_of(observed)
+        elif names is not None and dims and set(dims[:-1]) <= set(model.dim_lengths):
+            shape = (*[None] * len(dims[:-1]), len(names))
+        if shape is not None and kwargs.get("size") is None and kwargs.get("shape") is None:
+            # A dim that is declared can be resized by pm.set_data, whatever the others are.
+            is_named = dims and len(dims) == len(shape)
+            kwargs["shape"] = tuple(map(model.dim_lengths.get, dims, shape)) if is_named else shape
+        if cls.reads_headers:
+            kwargs["headers"] = [header for header in headers if header]
         if is_minibatch(observed):
             y = observe_minibatch(cls.dist, name, *args, observed=observed, **kwargs)
         else:
@@ -87,7 +100,10 @@ class Copula(Distribution):
         """
         given = {} if given is None else columns_of(given)
         if given is None:
-            raise TypeError("`given` must map column numbers or names to values, as {0: 1.5} does.")
+            raise TypeError(
+                "`given` must map column numbers or names to values, as {0: 1.5} does. Pass a "
+                "variable of pymc.dims as its `.values`."
+            )
         shape = convert_shape(kwargs.get("shape"))
         width = known_length(shape[-1]) if isinstance(shape, tuple) and shape else None
         names = tuple(marginals) if isinstance(marginals, Mapping) else None
@@ -97,25 +113,31 @@ class Copula(Distribution):
             marginals = list(marginals.values())  # type: ignore[union-attr]
         elif d is None and columns is None and width is not None:
             d = width + len(given)
+        check_plain(marginals)
         laid_out, shapes = lay_out(marginals, d)
         d = laid_out.count
 
-        known = positions(given, d, names, "given")
-        if columns is None:
-            held = [j for j in range(d) if j not in known]
-        else:
-            held = positions(
-                [columns] if isinstance(columns, str) else columns, d, names, "columns"
-            )
+        held, known = held_and_known(d, names, given, columns)
         if not held:
             raise ValueError("No column is left: all are given, or `columns` is empty.")
         if width not in (None, len(held)):
             raise ValueError(f"The copula has {len(held)} columns, but its shape has {width}.")
 
-        values = stacked(given) if given else None
-        joint = Joint(dependence(d), laid_out, tuple(held), tuple(known), values, names)
+        ranges = {j: x for j, x in zip(known, given.values(), strict=True) if isinstance(x, slice)}
+        values = {key: np.nan if isinstance(x, slice) else x for key, x in given.items()}
+        joint = Joint(
+            dependence(d),
+            laid_out,
+            columns=tuple(held),
+            known=tuple(known),
+            given=stacked(values) if given else None,
+            names=names,
+            ranged=tuple(ranges),
+            ranges=_stacked_ranges(ranges) if ranges else None,
+        )
         shapes += joint.dependence.batch_shapes()
-        shapes += [shape_of(values)[:-1]] if given else []
+        shapes += [shape_of(joint.given)[:-1]] if given else []
+        shapes += [shape_of(joint.ranges)[:-2]] if ranges else []
         if check is not None:
             check(joint)
         # PyMC's metaclass hides an inherited rv_op from each family, so the base class builds.
@@ -179,9 +201,12 @@ class Copula(Distribution):
         _, size, *params = node.inputs
         joint = node.op.joint.bind(params)
         cells = with_width(model.rvs_to_values[observed], len(joint.columns)).astype("float64")
+        rows = joint.whole_rows(cells, joint.columns)
         if joint.known:
-            cells = pt.concatenate([joint.given + pt.zeros_like(cells[..., :1]), cells], axis=-1)
-        joint = replace(joint, known=joint.known + joint.columns, given=cells, uncensors=censored)
+            given = joint.given_rows(rows)
+            rows = pt.switch(pt.isnan(given), rows, given)
+        known = tuple(sorted({*joint.known, *joint.columns}))
+        joint = replace(joint, known=known, given=take(rows, known), uncensors=censored)
         filled = CopulaRV.rv_op(*joint.flatten(), joint=joint.stripped(), size=size)
         return pm.Deterministic(name, filled, model, model.named_vars_to_dims.get(observed.name))
 
@@ -192,16 +217,30 @@ def as_parameter(value: Any) -> Tensor:
     return precise(pt.as_tensor(value if is_symbolic else np.asarray(value, float)))
 
 
+def check_plain(marginals: Any) -> None:
+    """Refuse marginals from ``pymc.dims``."""
+    if any(map(has_named_axes, marginals if isinstance(marginals, Sequence) else [marginals])):
+        raise TypeError(
+            "A marginal cannot come from pymc.dims. Make it with a plain `.dist()`, and pass each "
+            "variable of pymc.dims as its `.values`, as in pm.Normal.dist(mu.values)."
+        )
+
+
+def _stacked_ranges(ranges: Mapping[int, slice]) -> Tensor:
+    """Join the ends of closed ranges as ``(..., 2, ranges)``."""
+    if any(each.step is not None for each in ranges.values()):
+        raise ValueError("A range in `given` cannot have a step. Pass slice(low, high).")
+    low = stacked({j: -np.inf if x.start is None else x.start for j, x in ranges.items()})
+    high = stacked({j: np.inf if x.stop is None else x.stop for j, x in ranges.items()})
+    if np.any(fixed_value(low > high)):
+        raise ValueError("A range in `given` ends before it starts. Pass slice(low, high).")
+    return pt.stack(pt.broadcast_arrays(low, high), axis=-2)
+
+
 def _held_names(arguments: dict[str, Any], labels: Sequence | None) -> list[Hashable]:
     """Return the names of the variable's columns, in the order of its coordinate if it has one."""
-    names = list(arguments["marginals"])
-    columns = arguments.get("columns")
-    if columns is None:
-        known = positions(columns_of(arguments.get("given")) or (), len(names), names, "given")
-        held = [name for j, name in enumerate(names) if j not in known]
-    else:
-        columns = [columns] if isinstance(columns, str) else columns
-        held = [names[j] for j in positions(columns, len(names), names, "columns")]
+    names, given = list(arguments["marginals"]), columns_of(arguments.get("given")) or ()
+    held = [names[j] for j in held_and_known(len(names), names, given, arguments.get("columns"))[0]]
     if labels is None or not set(labels) & set(held):
         return held
     if set(labels) != set(held):

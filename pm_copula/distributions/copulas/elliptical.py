@@ -3,23 +3,22 @@
 # The methods are documented once, on Dependence.
 # ruff: noqa: D102
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant
 
 from pm_copula._compat import draw_with_next_rng
-from pm_copula.distributions.copulas.base import Marginals, as_parameter
+from pm_copula.distributions.copulas.base import as_parameter
 from pm_copula.distributions.copulas.dependence import Dependence, Draw
 from pm_copula.distributions.copulas.lkj import LKJCholeskyCorr
+from pm_copula.distributions.copulas.names import ColumnNames, square_in_order
 from pm_copula.distributions.graphs import (
     current_value,
     is_random,
-    last_length,
     unit_tolerance,
 )
 from pm_copula.distributions.kernels import elliptical
@@ -27,7 +26,6 @@ from pm_copula.distributions.kernels.boxes import box_of_two
 from pm_copula.distributions.kernels.compiling import Kernel
 from pm_copula.distributions.kernels.ops import KernelOp, RowOp, on_rows
 from pm_copula.distributions.marginals.log_tails import Tensor
-from pm_copula.distributions.observed import label_last_axes
 
 NOT_A_CORRELATION = "the correlation matrix is symmetric, positive definite and 1 on the diagonal"
 FROM_COVARIANCE = {
@@ -108,35 +106,20 @@ class Elliptical(Dependence):
         return rng, on_rows(_DRAW_GIVEN, lower, upper, *others)
 
 
-def cholesky_factor(marginals: Marginals, corr: Any, chol: Any) -> Tensor:
+def cholesky_factor(names: ColumnNames, corr: Any, chol: Any) -> Tensor:
     """Return the Cholesky factor from whichever argument is given, in the marginals' order."""
-    factor = _factor(corr, chol)
-    if not isinstance(marginals, Mapping) or last_length(factor) != len(marginals):
-        return factor
-    names = list(marginals)
-    labels = _labels(corr if chol is None else chol, names)
-    if labels == names or set(labels) != set(names):
-        return factor
-    order = [labels.index(name) for name in names]
-    rows = (factor * np.tri(len(names)))[..., order, :]
-    return pt.linalg.cholesky(rows @ rows.mT)
-
-
-def _labels(matrix: Any, names: list) -> list:
-    """Return a matrix's labels. A model's variable that has none is given the ``names``."""
-    if isinstance(matrix, pd.DataFrame):
-        return list(matrix.columns)
-    model = pm.Model.get_context(error_if_none=False)
-    if model is None or model.named_vars.get(getattr(matrix, "name", None)) is not matrix:
-        return names
-    label_last_axes(model, matrix, ["row", "column"], names)
-    return list(model.coords[model.named_vars_to_dims[matrix.name][-1]])
-
-
-def _factor(corr: Any, chol: Any) -> Tensor:
     if (corr is None) == (chol is None):
         raise ValueError("Give exactly one of `corr` and `chol`.")
     name, matrix = ("corr", corr) if chol is None else ("chol", chol)
+    matrix, order = square_in_order(matrix, name, names)
+    factor = _factor(name, matrix)
+    if order is None:
+        return factor
+    rows = (factor * np.tri(len(order)))[..., order, :]
+    return pt.linalg.cholesky(rows @ rows.mT)
+
+
+def _factor(name: str, matrix: Any) -> Tensor:
     if isinstance(matrix, tuple) and [getattr(part, "ndim", 0) for part in matrix] == [2, 2, 1]:
         raise ValueError(FROM_COVARIANCE["chol"])  # all three results of pm.LKJCholeskyCov
     matrix = as_parameter(matrix)

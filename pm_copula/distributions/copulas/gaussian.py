@@ -17,6 +17,7 @@ from pm_copula.distributions.copulas.elliptical import (
     RowOps,
     cholesky_factor,
 )
+from pm_copula.distributions.copulas.names import ColumnNames
 from pm_copula.distributions.copulas.pairs import GaussianPairs
 from pm_copula.distributions.graphs import last_length
 from pm_copula.distributions.kernels.ops import on_rows
@@ -116,6 +117,8 @@ class GaussianCopula(GaussianPairs, Copula):
     (1,)
     """
 
+    reads_headers = True
+
     @classmethod
     def dist(  # type: ignore[override]
         cls,
@@ -128,7 +131,8 @@ class GaussianCopula(GaussianPairs, Copula):
         **kwargs: Any,
     ) -> Tensor:
         """Create the distribution without adding it to a model."""
-        chol = cholesky_factor(marginals, corr, chol)
+        names = ColumnNames(marginals, given, columns, kwargs.pop("headers", ()))
+        chol = cholesky_factor(names, corr, chol)
         return cls.join(
             GaussianDependence.of(chol), last_length(chol), marginals, given, columns, **kwargs
         )

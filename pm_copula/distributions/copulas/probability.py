@@ -8,18 +8,19 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_icdf_value, check_parameters
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.graph.basic import Variable
 
 from pm_copula.distributions.copulas.joint import Joint, positions
 from pm_copula.distributions.copulas.random_variable import CopulaRV, as_rows
 from pm_copula.distributions.graphs import as_floatx, with_width
 from pm_copula.distributions.internals import icdf_dispatch, logcdf_dispatch
-from pm_copula.distributions.marginals.columns import Scores
+from pm_copula.distributions.marginals.columns import Scores, gather
 from pm_copula.distributions.marginals.log_tails import Tensor
 from pm_copula.distributions.observed import as_cells, columns_of
 
-# A conditional quantile is bisected between scores whose tails underflow, to within 1e-13.
-SCORE_REACH = 38.0
-BISECTIONS = 50
+# A conditional quantile's score is bracketed by doubling and then bisected. Together these steps
+# leave 13 digits of a score of a million.
+SEARCH_STEPS = 64
 
 
 def copula_node(y: Any) -> Any:
@@ -74,6 +75,8 @@ def probability(y: Tensor, lower: Any = None, upper: Any = None) -> Tensor:
 def _limits(joint: Joint, limits: Any, argument: str) -> tuple[Tensor, Sequence[int]]:
     """Return limits as whole rows, with NaN for none, and the columns that have any."""
     by_key = {} if limits is None else columns_of(limits)
+    if isinstance(limits, Variable) and not set(by_key or ()) & set(joint.names or ()):
+        by_key = None  # its dims name something else
     if hasattr(limits, "to_dict") and by_key is None and joint.names:  # a labelled row
         by_key = limits.to_dict()
     if by_key is None:
@@ -151,16 +154,19 @@ def _log_given(joint: Joint, box: Scores, zeros: Tensor) -> Tensor:
     if not joint.known:
         return joint.dependence.log_joint(box)
     own, given = joint.given_scores(zeros)
+    lower, upper = pt.maximum(box.lower, given.lower), pt.minimum(box.upper, given.upper)
     is_free = pt.isnan(joint.given_rows(zeros))
+    is_empty = is_free & (lower >= upper) & (given.lower < given.upper)
+    is_narrowed = is_free & (lower < upper)
     both = Scores(
-        lower=pt.switch(is_free, box.lower, given.lower),
-        upper=pt.switch(is_free, box.upper, given.upper),
+        lower=pt.switch(is_narrowed, lower, given.lower),
+        upper=pt.switch(is_narrowed, upper, given.upper),
         is_complete=False,
         intervals=box.intervals + given.intervals,
         bounded_below=box.bounded_below + given.bounded_below,
         bounded_above=box.bounded_above + given.bounded_above,
     )
-    log_p = joint.dependence.log_joint(both)
+    log_p = pt.switch(is_empty.any(-1), -np.inf, joint.dependence.log_joint(both))
     return check_parameters(
         log_p - joint.dependence.log_joint(given),
         own > -np.inf,
@@ -194,7 +200,8 @@ def _icdf(op: CopulaRV, value: Tensor, rng: Any, size: Tensor, *params: Any, **_
     log_tail = pt.log(pt.switch(is_low, q, 1 - q))[..., 0]
 
     def halve(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
-        middle = (low + high) / 2
+        middle = pt.switch(pt.isinf(low), 2 * high - 1, (low + high) / 2)
+        middle = pt.switch(pt.isinf(high), pt.switch(pt.isinf(low), 0.0, 2 * low + 1), middle)
         lower = pt.switch(is_own & ~is_low, middle, -np.inf)
         upper = pt.switch(is_own & is_low, middle, np.inf)
         box = Scores(lower, upper, False, intervals=1, bounded_below=1, bounded_above=1)
@@ -203,8 +210,23 @@ def _icdf(op: CopulaRV, value: Tensor, rng: Any, size: Tensor, *params: Any, **_
         bracket = pt.switch(is_past, low, middle), pt.switch(is_past, middle, high)
         return low.type.filter_variable(bracket[0]), high.type.filter_variable(bracket[1])
 
-    start = [pt.full_like(q, end, dtype="float64") for end in (-SCORE_REACH, SCORE_REACH)]
-    _, highs = pytensor.scan(halve, outputs_info=start, n_steps=BISECTIONS, return_updates=False)
+    start = [pt.full_like(q, end, dtype="float64") for end in (-np.inf, np.inf)]
+    _, highs = pytensor.scan(halve, outputs_info=start, n_steps=SEARCH_STEPS, return_updates=False)
     z = joint.checked(highs[-1] + zeros, zeros)
     x = joint.marginals.quantile(z, joint.columns, extreme=True)
+    x = pt.switch(pt.eq(q, 0), _end(joint, 0), pt.switch(pt.eq(q, 1), _end(joint, 1), x))
     return as_floatx(check_icdf_value(pt.moveaxis(x[..., 0], 0, -1), levels))
+
+
+def _end(joint: Joint, side: int) -> Tensor:
+    """Return the lower or upper end of the support of a variable's one column."""
+    [block] = joint.marginals.covering(joint.columns)
+    end = block.marginal.bounds()[side]
+    zeros = block.read(pt.zeros(joint.d, dtype="float64"))
+    end = gather(
+        [block], [zeros + ((-np.inf, np.inf)[side] if end is None else end)], joint.columns
+    )
+    if joint.columns[0] not in joint.ranged:
+        return end
+    limit = joint.ranges[..., side, joint.ranged.index(joint.columns[0]), None]
+    return pt.minimum(end, limit) if side else pt.maximum(end, limit)

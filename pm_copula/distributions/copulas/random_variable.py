@@ -74,7 +74,7 @@ def _draw(joint: Joint, rng: Any, batch: list[Tensor]) -> Draw:
 
     rows = joint.given_rows(pt.zeros((*batch, joint.d), dtype="float64"))
     # The op's inner inputs hide whether the given values have gaps.
-    logp, scores = marginals.evaluate(rows, joint.known, has_gaps=True)
+    logp, scores = joint.evaluate(rows, joint.known, has_gaps=True)
     rng, z = dependence.draw_given(rng, batch, scores)
     z = check_parameters(
         joint.checked(z, z),
@@ -161,7 +161,8 @@ class ColumnwiseTransform(Transform):
         if atoms := sorted(fixed.union(joint.marginals.with_atoms(joint.columns))):
             shown = [joint.names[j] for j in atoms] if joint.names else atoms
             raise NotImplementedError(
-                f"MCMC cannot sample a copula whose columns {shown} have point masses. "
+                f"MCMC cannot sample a copula whose columns {shown} have point masses "
+                "or are given. "
                 "Observe it, with NaN for unknown cells, or add it to the model after pm.sample "
                 "and draw it with pm.sample_posterior_predictive."
             )

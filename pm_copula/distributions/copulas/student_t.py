@@ -6,7 +6,6 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant
 
@@ -19,21 +18,21 @@ from pm_copula.distributions.copulas.elliptical import (
     RowOps,
     cholesky_factor,
 )
+from pm_copula.distributions.copulas.names import ColumnNames
 from pm_copula.distributions.copulas.pairs import StudentTPairs
+from pm_copula.distributions.copulas.t_scale import (
+    ShrunkRows,
+    is_valid_nu,
+    safe_nu,
+    score_of,
+)
 from pm_copula.distributions.graphs import last_length
-from pm_copula.distributions.kernels.cells import tabulated
-from pm_copula.distributions.kernels.incomplete import student_quantile
-from pm_copula.distributions.kernels.ops import CellOp, on_rows
+from pm_copula.distributions.kernels.ops import on_rows
 from pm_copula.distributions.kernels.scale_mixture import mixed
 from pm_copula.distributions.marginals.columns import Scores
-from pm_copula.distributions.marginals.log_tails import TINY, Tensor, beta_score
+from pm_copula.distributions.marginals.log_tails import TINY, Tensor
 
 _ROWS = RowOps(mixed, __name__)
-_QUANTILE = CellOp(tabulated(student_quantile), __name__)
-
-
-def _is_valid(nu: Tensor) -> Tensor:
-    return (nu > 0) & (nu < np.inf)
 
 
 class StudentT(Elliptical):
@@ -45,27 +44,15 @@ class StudentT(Elliptical):
     @property
     def nu(self) -> Tensor:
         """The degrees of freedom as ``(..., 1)``, with a harmless value for an invalid one."""
-        nu = self.params[1][..., None]
-        return pt.switch(_is_valid(nu), nu, 1.0)
+        return safe_nu(self.params[1][..., None])
 
     def requirements(self) -> dict[str, Tensor]:
-        return super().requirements() | {"0 < nu < inf": _is_valid(self.params[1])}
-
-    def _limits(self, scores: Scores) -> tuple[Tensor, Tensor]:
-        lower = _QUANTILE.apply(scores.lower, self.nu)
-        if scores.is_complete:
-            return lower, lower
-        upper = _QUANTILE.apply(scores.upper, self.nu)
-        # A point must stay one, though its two ends may have been read from different tables.
-        return lower, pt.switch(pt.eq(scores.lower, scores.upper), lower, upper)
-
-    def _score(self, t: Tensor) -> Tensor:
-        nu = self.nu
-        return beta_score(2 * pt.arcsinh(t / pt.sqrt(nu)), nu / 2, nu / 2)
+        return super().requirements() | {"0 < nu < inf": is_valid_nu(self.params[1])}
 
     def log_joint(self, scores: Scores) -> Tensor:
-        op = _ROWS.for_intervals(scores.intervals)
-        return on_rows(op, *self._limits(scores), (self.nu.squeeze(-1), 0), (self.corr, 2))
+        op, rows = _ROWS.for_intervals(scores.intervals), ShrunkRows.of(scores, self.nu)
+        others = (self.nu.squeeze(-1), 0), (self.corr, 2)
+        return on_rows(op, rows.lower, rows.upper, *others) + rows.log_ratio
 
     def draw(self, rng: Any, batch: Sequence[Tensor]) -> Draw:
         rng, z = self.draw_normal(rng, batch)
@@ -73,12 +60,14 @@ class StudentT(Elliptical):
         rng, precision = draw_with_next_rng(
             pt.random.gamma, half, scale=1 / half, size=(*batch, 1), rng=rng, dtype="float64"
         )
-        return rng, self._score(z / pt.sqrt(pt.maximum(precision, TINY)))
+        return rng, score_of(z / pt.sqrt(pt.maximum(precision, TINY)), self.nu)
 
     def draw_given(self, rng: Any, batch: Sequence[Tensor], scores: Scores) -> Draw:
         sweeps = GIBBS_SWEEPS if scores.intervals else 1
-        rng, t = self.draw_latent(rng, batch, *self._limits(scores), self.nu.squeeze(-1), sweeps)
-        return rng, self._score(t)
+        rows = ShrunkRows.of(scores, self.nu)
+        rng, t = self.draw_latent(rng, batch, rows.lower, rows.upper, self.nu.squeeze(-1), sweeps)
+        # Beside a far larger cell, a known one is lost to rounding.
+        return rng, pt.clip(score_of(t, self.nu, rows.shrink), scores.lower, scores.upper)
 
 
 class StudentTCopula(StudentTPairs, Copula):
@@ -134,6 +123,8 @@ class StudentTCopula(StudentTPairs, Copula):
     [sigma, nu, chol]
     """
 
+    reads_headers = True
+
     @classmethod
     def dist(  # type: ignore[override]
         cls,
@@ -148,8 +139,9 @@ class StudentTCopula(StudentTPairs, Copula):
     ) -> Tensor:
         """Create the distribution without adding it to a model."""
         nu = as_parameter(nu)
-        if isinstance(nu, Constant) and not _is_valid(nu.data).all():
+        if isinstance(nu, Constant) and not is_valid_nu(nu.data).all():
             raise ValueError(f"`nu` must be positive and finite, but got {nu.data}.")
-        chol = cholesky_factor(marginals, corr, chol)
+        names = ColumnNames(marginals, given, columns, kwargs.pop("headers", ()))
+        chol = cholesky_factor(names, corr, chol)
         dependence = StudentT.of(chol, nu)
         return cls.join(dependence, last_length(chol), marginals, given, columns, **kwargs)

@@ -13,7 +13,8 @@ import numpy as np
 
 from pm_copula.closed_form.core.arrays import Array
 from pm_copula.distributions.kernels.compiling import Kernel, jit, jit_allocating
-from pm_copula.distributions.kernels.incomplete import log_gamma_peak, stirling_error
+from pm_copula.distributions.kernels.incomplete import beta_score, log_gamma_peak, stirling_error
+from pm_copula.distributions.kernels.normal import Slopes
 
 STEP = 0.8  # in standard deviations of log w; the trapezoidal rule then errs by about 1e-8
 NEGLIGIBLE = 20.0  # the fall of the log integrand at which the rule stops
@@ -42,6 +43,24 @@ def log_decay(square: float, nu: float, count: int) -> Three:
     growth = math.log1p(square / nu)
     by_square = -(nu + count) / (2 * (nu + square))
     return -(nu + count) * growth / 2, by_square, -growth / 2 - by_square * square / nu
+
+
+@jit
+def student_log_odds(z: float, nu: float, unused: float) -> Slopes:
+    """Return s such that ``√ν sinh(s / 2)`` is the t whose normal score is z; t itself overflows.
+
+    It is the log odds of a beta variable with both shapes ν / 2.
+    """
+    if math.isinf(z):
+        return z, 0.0, 0.0, 0.0
+    s = z * math.sqrt(4 / nu + (z / nu) ** 2)  # right at the centre, and in the far tails
+    by_s, by_a, by_b = 1.0, 0.0, 0.0
+    for _ in range(50):
+        reached, by_s, by_a, by_b = beta_score(s, nu / 2, nu / 2)
+        s += (z - reached) / by_s
+        if not abs(z - reached) > 1e-11 * (1 + abs(z)):
+            break
+    return s, 1 / by_s, -(by_a + by_b) / (2 * by_s), 0.0
 
 
 def unmixed(box: Kernel) -> Kernel:

@@ -6,6 +6,7 @@
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,12 +14,13 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Constant
 
 from pm_copula._compat import draw_with_next_rng
-from pm_copula.distributions.copulas.base import Copula, Marginals, as_parameter
+from pm_copula.distributions.copulas.base import Copula, Marginals
 from pm_copula.distributions.copulas.dependence import Dependence, Draw
-from pm_copula.distributions.graphs import fixed_value
+from pm_copula.distributions.copulas.pairs import Pair, PairFamily, one_of, refuse_unmet
 from pm_copula.distributions.kernels import archimedean
 from pm_copula.distributions.kernels.compiling import Kernel
 from pm_copula.distributions.kernels.ops import KernelOp, RowOp, on_rows
+from pm_copula.distributions.kernels.pairs import PairKernels, archimedean_box, each_row
 from pm_copula.distributions.marginals.columns import Scores
 from pm_copula.distributions.marginals.log_tails import TINY, Tensor, magnitude
 
@@ -29,16 +31,20 @@ TURNED = {0: (), 90: (0,), 180: None, 270: (1,)}
 
 
 class Generator:
-    """The operations that follow from a family's two functions; see `kernels.archimedean`."""
+    """What follows from a family's functions; see `kernels.archimedean` and `kernels.pairs`.
 
-    def __init__(self, generator: Kernel, log_derivative: Kernel) -> None:
-        module = generator.__module__
-        self.log_joint = RowOp(archimedean.log_joint(generator, log_derivative), module)
+    Numba links by name, so each function has its family's name in its own.
+    """
+
+    def __init__(self, generator: Kernel, log_derivative: Kernel, pair: Kernel) -> None:
+        module, rows = generator.__module__, archimedean.log_joint(generator, log_derivative)
+        self.pair_kernels = PairKernels(each_row(pair), archimedean_box(rows))
+        self.log_joint = RowOp(rows, module)
         self.draw_given = KernelOp(archimedean.draw_given(generator, log_derivative), module)
 
 
 @dataclass(frozen=True, eq=False)
-class Archimedean(Dependence):
+class Archimedean(Dependence, PairFamily):
     """An exchangeable dependence with the one parameter θ, which grows with its strength."""
 
     rotation: int = 0
@@ -52,6 +58,18 @@ class Archimedean(Dependence):
     @abstractmethod
     def theta_of(tau: Tensor) -> Tensor:
         """Return the θ that has a valid Kendall's τ."""
+
+    @classmethod
+    def kernels(cls) -> PairKernels:
+        return cls.generator.pair_kernels
+
+    @classmethod
+    def from_tau(cls, tau: Tensor) -> Tensor:
+        return _theta_of(cls, tau, 0, 2)
+
+    @classmethod
+    def pair_requirements(cls, theta: Tensor, nu: Tensor) -> dict[str, Tensor]:
+        return cls((theta,), 2).requirements()
 
     @property
     def is_signed(self) -> bool:
@@ -67,8 +85,16 @@ class Archimedean(Dependence):
             return {"theta is finite, and -1 < tau < 1": self._theta < np.inf}
         taus = "-1 < tau <= 0" if self.rotation in (90, 270) else "0 <= tau < 1"
         words = f"{self.independence:g} <= theta < inf, and {taus}"
-        words += ", since only two columns can have negative dependence" * self.has_either_sign
-        return {words: (self._theta >= self.independence) & (self._theta < np.inf)}
+        return {words + self._remedy(): (self._theta >= self.independence) & (self._theta < np.inf)}
+
+    def _remedy(self) -> str:
+        """Say how to get dependence of the other sign."""
+        if self.has_either_sign:
+            return ", since only two columns can have negative dependence"
+        if self.rotation in (90, 270):
+            return " (for positive dependence, use rotation=0 or 180)"
+        width = "" if self.d == 2 else ", on two columns or on a pair of a VineCopula"
+        return f" (for negative dependence, use rotation=90 or 270 with a negative tau{width})"
 
     def _is_turned(self) -> Tensor:
         if self.is_signed:
@@ -128,25 +154,55 @@ class ArchimedeanCopula(Copula):
         **kwargs: Any,
     ) -> Tensor:
         """Create the distribution without adding it to a model."""
-        if (theta is None) == (tau is None):
-            raise ValueError("Give exactly one of `theta` and `tau`.")
+        dependence = partial(cls._dependence, *one_of("theta", theta, tau), rotation)
+        return cls.join(dependence, None, marginals, given, columns, **kwargs)
+
+    @classmethod
+    def pair(cls, theta: Any = None, *, tau: Any = None, rotation: int = 0) -> Pair:
+        """Create a pair for `VineCopula`.
+
+        Parameters
+        ----------
+        theta, tau : tensor_like of float, optional
+            The family's parameter, or Kendall's τ. Give one; it may vary by row.
+        rotation : {0, 90, 180, 270}, default 0
+            90 turns the pair's first column over, 270 its second, and 180 both. ``tau`` is
+            negative under 90 and 270. `FrankCopula` has no rotation, and takes either sign.
+
+        Returns
+        -------
+        Pair
+
+        Examples
+        --------
+        >>> import pm_copula as pmc
+        >>> pmc.GumbelCopula.pair(tau=-0.4, rotation=90)
+        <Gumbel 90 pair>
+        """
+        name, value = one_of("theta", theta, tau)
+        cls._check_rotation(rotation)
+        if isinstance(value, Constant):
+            cls._dependence(name, value, rotation, 2)
+        return Pair(cls.family, value, is_tau=name == "tau", rotation=int(rotation))
+
+    @classmethod
+    def _check_rotation(cls, rotation: Any) -> None:
         if not isinstance(rotation, int | np.integer) or rotation not in TURNED:
             raise ValueError(f"`rotation` must be 0, 90, 180 or 270, but got {rotation!r}.")
         if rotation and cls.family.has_either_sign:
             raise ValueError(f"{cls.__name__} is symmetric: give a negative parameter instead.")
-        name, value = ("theta", as_parameter(theta)) if tau is None else ("tau", as_parameter(tau))
 
-        def dependence(d: int) -> Archimedean:
-            if d != 2 and rotation in (90, 270):
-                raise ValueError(f"A rotation by {rotation} needs two columns, but there are {d}.")
-            found = value if tau is None else _theta_of(cls.family, value, rotation, d)
-            result = cls.family((found,), d, int(rotation))
-            for words, condition in result.requirements().items():
-                if isinstance(value, Constant) and not np.all(fixed_value(condition)):
-                    raise ValueError(f"{cls.__name__} needs {words}, but got {name}={value.data}.")
-            return result
-
-        return cls.join(dependence, None, marginals, given, columns, **kwargs)
+    @classmethod
+    def _dependence(cls, name: str, value: Tensor, rotation: int, d: int) -> Archimedean:
+        """Return the dependence of d columns, and refuse a constant that is out of range."""
+        cls._check_rotation(rotation)
+        if d != 2 and rotation in (90, 270):
+            raise ValueError(f"A rotation by {rotation} needs two columns, but there are {d}.")
+        theta = value if name == "theta" else _theta_of(cls.family, value, rotation, d)
+        result = cls.family((theta,), d, int(rotation))
+        if isinstance(value, Constant):
+            refuse_unmet(cls.family.name, result.requirements(), f"{name}={value.data}")
+        return result
 
 
 def _theta_of(family: type[Archimedean], tau: Tensor, rotation: int, d: int) -> Tensor:

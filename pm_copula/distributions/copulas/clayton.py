@@ -1,21 +1,23 @@
 """The Clayton copula, whose dependence lies in the lower tail."""
 
 from pm_copula.distributions.copulas.archimedean import Archimedean, ArchimedeanCopula, Generator
-from pm_copula.distributions.kernels import dual
+from pm_copula.distributions.kernels import dual, jet
 from pm_copula.distributions.kernels.compiling import jit
 from pm_copula.distributions.kernels.dual import Dual
+from pm_copula.distributions.kernels.jet import Jet
 from pm_copula.distributions.kernels.ops import Tensor
+from pm_copula.distributions.kernels.pairs import Jets, depth_of, score_of
 
 
 @jit
-def _generator(depth: Dual, theta: Dual) -> tuple[Dual, Dual]:
+def _clayton_generator(depth: Dual, theta: Dual) -> tuple[Dual, Dual]:
     """Return the logs of ``φ(u) = (u^-θ - 1) / θ`` and of its absolute slope."""
     minus_log_u = dual.exp(depth)
     return depth + dual.log_exprel(theta * minus_log_u), (theta + 1) * minus_log_u
 
 
 @jit
-def _log_derivative(log_t: Dual, order: int, theta: Dual) -> Dual:
+def _clayton_derivative(log_t: Dual, order: int, theta: Dual) -> Dual:
     """Differentiate ``ψ(t) = (1 + θ t)^(-1 / θ)``."""
     total = -(1 + order * theta) * dual.exp(dual.log_damped(log_t, theta))
     for j in range(1, order):
@@ -23,11 +25,22 @@ def _log_derivative(log_t: Dual, order: int, theta: Dual) -> Dual:
     return total
 
 
+@jit
+def _clayton_pair(a: Jet, b: Jet, theta: Jet) -> Jets:
+    """Use ``-log h(v | u) = (1 + θ) s``, where ``s = log(u / C) = log(1 + θ u^θ φ(v)) / θ``."""
+    depth_a, depth_b = depth_of(a), depth_of(b)
+    x, y, log_factor = jet.exp(depth_a), jet.exp(depth_b), jet.log1p(theta)
+    log_step_a = jet.log_damped(depth_a + jet.log_exprel(theta * x) - theta * y, theta)
+    log_step_b = jet.log_damped(depth_b + jet.log_exprel(theta * y) - theta * x, theta)
+    log_density = log_factor + y + theta * (y - x) - (theta * 2.0 + 1.0) * jet.exp(log_step_b)
+    return log_density, score_of(log_factor + log_step_a), score_of(log_factor + log_step_b)
+
+
 class Clayton(Archimedean):
     """The dependence of lifetimes that share a gamma frailty."""
 
     name = "Clayton"
-    generator = Generator(_generator, _log_derivative)
+    generator = Generator(_clayton_generator, _clayton_derivative, _clayton_pair)
     independence = 0.0
 
     @staticmethod

@@ -6,13 +6,15 @@ import numpy as np
 from scipy.special import zeta
 
 from pm_copula.distributions.copulas.archimedean import Archimedean, ArchimedeanCopula, Generator
-from pm_copula.distributions.kernels import dual
+from pm_copula.distributions.kernels import dual, jet
 from pm_copula.distributions.kernels.archimedean import log_polynomial, theta_of_tau
 from pm_copula.distributions.kernels.cells import each_cell
 from pm_copula.distributions.kernels.compiling import jit
 from pm_copula.distributions.kernels.dual import Dual
+from pm_copula.distributions.kernels.jet import Jet
 from pm_copula.distributions.kernels.normal import LOG_HALF
 from pm_copula.distributions.kernels.ops import CellOp, Tensor
+from pm_copula.distributions.kernels.pairs import Jets, log_level, score_of
 
 # Below this θ, τ is a series in odd powers of θ, and above it one in exp(-θ). Twenty terms give
 # each 16 decimals.
@@ -22,7 +24,7 @@ _COEFFICIENTS = -8 * zeta(2.0 * _K) / ((2 * _K + 1) * (-4 * np.pi**2) ** _K)
 
 
 @jit
-def _generator(depth: Dual, theta: Dual) -> tuple[Dual, Dual]:
+def _frank_generator(depth: Dual, theta: Dual) -> tuple[Dual, Dual]:
     """Return the logs of ``φ(u) = -log(expm1(-θ u) / expm1(-θ))`` and of its absolute slope."""
     log_u, log_rest = -dual.exp(depth), dual.log_complement(depth)
     scaled, whole = theta * dual.exp(log_u), dual.log_exprel(-theta)
@@ -32,7 +34,7 @@ def _generator(depth: Dual, theta: Dual) -> tuple[Dual, Dual]:
 
 
 @jit
-def _log_derivative(log_t: Dual, order: int, theta: Dual) -> Dual:
+def _frank_derivative(log_t: Dual, order: int, theta: Dual) -> Dual:
     """Differentiate ``ψ(t) = -log(y) / θ``, where ``y = 1 - q`` and ``q = -expm1(-θ) exp(-t)``."""
     t, log_rise = dual.exp(log_t), dual.log_complement(log_t)
     log_q_over_theta = dual.log_exprel(-theta) - t
@@ -47,7 +49,7 @@ def _log_derivative(log_t: Dual, order: int, theta: Dual) -> Dual:
 
 
 @jit
-def _kendall_tau(theta: Dual) -> Dual:
+def _frank_tau(theta: Dual) -> Dual:
     """Return ``1 - 4 (1 - D(θ)) / θ``, where D is Debye's first function."""
     if theta.real < SERIES_UP_TO:
         total = 0j
@@ -61,14 +63,33 @@ def _kendall_tau(theta: Dual) -> Dual:
     return 1 - 4 * inverse * (1 - integral * inverse)
 
 
-_THETA_OF = CellOp(each_cell(theta_of_tau(_kendall_tau, 0.0)), __name__)
+@jit
+def _frank_sides(z: Jet, theta: Jet) -> tuple[Jet, Jet, Jet]:
+    """Return the logs of ``-expm1(-θ u) / θ`` and of the same for ``1 - u``, and u."""
+    log_u, log_rest = log_level(z), log_level(-z)
+    u, rest = jet.exp(log_u), jet.exp(log_rest)
+    return log_u + jet.log_exprel(-theta * u), log_rest + jet.log_exprel(-theta * rest), u
+
+
+@jit
+def _frank_pair(a: Jet, b: Jet, theta: Jet) -> Jets:
+    """Use the odds of ``h(v | u)``: ``exp(-θ u) expm1(-θ v)`` to ``exp(-θ v) expm1(θ v - θ)``."""
+    (below_a, above_a, u), (below_b, above_b, v) = _frank_sides(a, theta), _frank_sides(b, theta)
+    shift = theta * (u - v)
+    odds_a, odds_b = below_a - above_a + shift, below_b - above_b - shift
+    log_sum = above_b - theta * v + jet.softplus(odds_b)  # of those two terms, over θ
+    log_density = jet.log_exprel(-theta) - theta * (u + v) - log_sum * 2.0
+    return log_density, score_of(jet.log_softplus(-odds_a)), score_of(jet.log_softplus(-odds_b))
+
+
+_THETA_OF = CellOp(each_cell(theta_of_tau(_frank_tau, 0.0)), __name__)
 
 
 class Frank(Archimedean):
     """The dependence of lifetimes that share a logarithmic frailty."""
 
     name = "Frank"
-    generator = Generator(_generator, _log_derivative)
+    generator = Generator(_frank_generator, _frank_derivative, _frank_pair)
     independence = 0.0
     has_either_sign = True
 

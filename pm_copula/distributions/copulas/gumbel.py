@@ -5,20 +5,22 @@ import math
 import numpy as np
 
 from pm_copula.distributions.copulas.archimedean import Archimedean, ArchimedeanCopula, Generator
-from pm_copula.distributions.kernels import dual
+from pm_copula.distributions.kernels import dual, jet
 from pm_copula.distributions.kernels.compiling import jit, jit_allocating
 from pm_copula.distributions.kernels.dual import Dual
+from pm_copula.distributions.kernels.jet import Jet
 from pm_copula.distributions.kernels.ops import Tensor
+from pm_copula.distributions.kernels.pairs import Jets, depth_of, score_of
 
 
 @jit
-def _generator(depth: Dual, theta: Dual) -> tuple[Dual, Dual]:
+def _gumbel_generator(depth: Dual, theta: Dual) -> tuple[Dual, Dual]:
     """Return the logs of ``φ(u) = (-log u)^θ`` and of its absolute slope."""
     return theta * depth, dual.log(theta) + (theta - 1) * depth + dual.exp(depth)
 
 
 @jit_allocating
-def _log_derivative(log_t: Dual, order: int, theta: Dual) -> Dual:
+def _gumbel_derivative(log_t: Dual, order: int, theta: Dual) -> Dual:
     """Differentiate ``ψ(t) = exp(-x)``, where ``x = t^α`` and ``α = 1 / θ``.
 
     The absolute derivative is ``α ψ(t) t^(α - order)`` times a polynomial in x, whose terms are all
@@ -44,11 +46,32 @@ def _log_derivative(log_t: Dual, order: int, theta: Dual) -> Dual:
     return log_scale + dual.log(total)
 
 
+@jit
+def _gumbel_given(own: Jet, given: Jet, theta: Jet) -> tuple[Jet, Jet]:
+    """Return a conditional score from two depths, and ``r = log(log C / log u)`` of the given u.
+
+    ``-log h = (exp(r) - 1) (-log u) + (θ - 1) r``.
+    """
+    log_r = jet.log_softplus(theta * (own - given)) - jet.log(theta)
+    r = jet.exp(log_r)
+    return score_of(jet.log_add(given + log_r + jet.log_exprel(r), theta - 1.0, log_r)), r
+
+
+@jit
+def _gumbel_pair(a: Jet, b: Jet, theta: Jet) -> Jets:
+    depth_a, depth_b = depth_of(a), depth_of(b)
+    a_given_b, r_b = _gumbel_given(depth_a, depth_b, theta)
+    b_given_a, r_a = _gumbel_given(depth_b, depth_a, theta)
+    depth = depth_a + r_a  # of C
+    log_density = jet.exp(depth_a) + jet.exp(depth_b) - jet.exp(depth) - (theta - 1.0) * (r_a + r_b)
+    return log_density + jet.log_add(depth, theta - 1.0, depth * 0.0) - depth, a_given_b, b_given_a
+
+
 class Gumbel(Archimedean):
     """The one Archimedean dependence that is also a limit of maxima."""
 
     name = "Gumbel"
-    generator = Generator(_generator, _log_derivative)
+    generator = Generator(_gumbel_generator, _gumbel_derivative, _gumbel_pair)
     independence = 1.0
 
     @staticmethod

@@ -1,18 +1,20 @@
 """The Joe copula, whose dependence lies in the upper tail and hardly elsewhere."""
 
 from pm_copula.distributions.copulas.archimedean import Archimedean, ArchimedeanCopula, Generator
-from pm_copula.distributions.kernels import dual
+from pm_copula.distributions.kernels import dual, jet
 from pm_copula.distributions.kernels.archimedean import log_polynomial, theta_of_tau
 from pm_copula.distributions.kernels.cells import each_cell
 from pm_copula.distributions.kernels.compiling import jit
 from pm_copula.distributions.kernels.dual import Dual
+from pm_copula.distributions.kernels.jet import Jet
 from pm_copula.distributions.kernels.ops import CellOp, Tensor
+from pm_copula.distributions.kernels.pairs import Jets, depth_of, score_of
 
 TERMS = 200  # of the series for τ; with the integral for the rest they give 13 decimals
 
 
 @jit
-def _generator(depth: Dual, theta: Dual) -> tuple[Dual, Dual]:
+def _joe_generator(depth: Dual, theta: Dual) -> tuple[Dual, Dual]:
     """Return the logs of ``φ(u) = -log(1 - (1 - u)^θ)`` and of its absolute slope."""
     log_theta = dual.log(theta)
     log_phi = dual.mirror(dual.mirror(depth) + log_theta)
@@ -20,7 +22,7 @@ def _generator(depth: Dual, theta: Dual) -> tuple[Dual, Dual]:
 
 
 @jit
-def _log_derivative(log_t: Dual, order: int, theta: Dual) -> Dual:
+def _joe_derivative(log_t: Dual, order: int, theta: Dual) -> Dual:
     """Differentiate ``ψ(t) = 1 - y^(1 / θ)``, where ``y = 1 - exp(-t)``."""
     if order == 0:
         return dual.log_complement(dual.mirror(log_t) - dual.log(theta))
@@ -31,7 +33,7 @@ def _log_derivative(log_t: Dual, order: int, theta: Dual) -> Dual:
 
 
 @jit
-def _kendall_tau(theta: Dual) -> Dual:
+def _joe_tau(theta: Dual) -> Dual:
     """Return ``1 - a Σ 1 / ((k + 2)(k + 1 + a))`` over k from 0, where ``a = 2 / θ``."""
     a = 2 * dual.reciprocal(theta)
     rest = dual.reciprocal(TERMS + 1 + a * 0.5)
@@ -41,14 +43,35 @@ def _kendall_tau(theta: Dual) -> Dual:
     return 1 - a * total
 
 
-_THETA_OF = CellOp(each_cell(theta_of_tau(_kendall_tau, 1.0)), __name__)
+@jit
+def _joe_pair(a: Jet, b: Jet, theta: Jet) -> Jets:
+    """Use ``h(v | u) = (1 - q) (S / p)^(1 / θ - 1)``.
+
+    Here ``p = (1 - u)^θ``, ``q = (1 - v)^θ`` and ``S = p + q - p q``.
+    """
+    log_theta, power = jet.log(theta), (theta - 1.0) / theta
+    depth_p, depth_q = depth_of(-a) + log_theta, depth_of(-b) + log_theta
+    log_p, log_q = -jet.exp(depth_p), -jet.exp(depth_q)
+    # The depths of q / S and p / S.
+    spread_a = jet.log_softplus(log_p - log_q + jet.log_complement(depth_q))
+    spread_b = jet.log_softplus(log_q - log_p + jet.log_complement(depth_p))
+    log_s = log_p + jet.exp(spread_b)
+    log_density = power * (log_p + log_q - log_s) - log_s
+    return (
+        log_density + jet.log_add(log_s, theta - 1.0, log_s * 0.0),
+        score_of(jet.log_add(jet.mirror(depth_p), power, spread_a)),
+        score_of(jet.log_add(jet.mirror(depth_q), power, spread_b)),
+    )
+
+
+_THETA_OF = CellOp(each_cell(theta_of_tau(_joe_tau, 1.0)), __name__)
 
 
 class Joe(Archimedean):
     """The dependence of lifetimes that share a Sibuya frailty."""
 
     name = "Joe"
-    generator = Generator(_generator, _log_derivative)
+    generator = Generator(_joe_generator, _joe_derivative, _joe_pair)
     independence = 1.0
 
     @staticmethod

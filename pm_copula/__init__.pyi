@@ -1,4 +1,7 @@
-from .closed_form.core.row_covariance import AR1 as AR1
+from .closed_form.core.structures import AR1 as AR1
+from .closed_form.core.structures import ARMA as ARMA
+from .closed_form.core.structures import Exchangeable as Exchangeable
+from .closed_form.core.structures import Factor as Factor
 from .closed_form.linear.conjugate import ConjugatePrior as ConjugatePrior
 from .data.drawn_rows import to_frame as to_frame
 from .distributions.copulas.clayton import ClaytonCopula as ClaytonCopula
@@ -11,6 +14,8 @@ from .distributions.copulas.lkj import LKJCholeskyCorr as LKJCholeskyCorr
 from .distributions.copulas.probability import probability as probability
 from .distributions.copulas.student_t import StudentTCopula as StudentTCopula
 from .distributions.copulas.vine import VineCopula as VineCopula
+from .distributions.correlations.priors import FactorLoadings as FactorLoadings
+from .distributions.correlations.priors import stationary_arma as stationary_arma
 from .distributions.marginals.data_driven import KDE as KDE
 from .distributions.marginals.data_driven import Empirical as Empirical
 from .distributions.matrix.matrix_t import MatrixT as MatrixT

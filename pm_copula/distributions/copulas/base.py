@@ -1,7 +1,6 @@
 """What all copulas share as PyMC distributions: their marginals, columns, data and shapes."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from inspect import signature
 from typing import Any, TypeAlias
@@ -23,10 +22,9 @@ from pm_copula.distributions.graphs import (
     known_length,
     shape_of,
     simplified,
-    with_width,
 )
 from pm_copula.distributions.labels import has_named_axes
-from pm_copula.distributions.marginals.columns import lay_out, take
+from pm_copula.distributions.marginals.columns import lay_out
 from pm_copula.distributions.marginals.log_tails import Tensor
 from pm_copula.distributions.marginals.support import check_support
 from pm_copula.distributions.marginals.univariate import precise
@@ -90,7 +88,7 @@ class Copula(Distribution):
         marginals: Marginals,
         given: Any,
         columns: Sequence[Hashable] | None,
-        check: Callable[[Joint], None] | None = None,
+        check: Callable[..., None] | None = None,
         **kwargs: Any,
     ) -> Tensor:
         """Create the distribution from a function that makes the dependence of so many columns.
@@ -194,21 +192,19 @@ class Copula(Distribution):
         >>> model.deterministics
         [whole]
         """
+        return cls._add_given_data(name, observed, model, uncensors=censored)
+
+    @classmethod
+    def _add_given_data(
+        cls, name: str, observed: Tensor, model: pm.Model | None, **options: bool
+    ) -> Tensor:
+        """Add draws that are conditioned on a copula's data to the model, as a deterministic."""
         model = pm.modelcontext(model)
         node = copula_node(observed)
         if node is None or observed not in model.observed_RVs:
             raise ValueError(f"{observed} is not an observed {cls.__name__} of the model.")
-        _, size, *params = node.inputs
-        joint = node.op.joint.bind(params)
-        cells = with_width(model.rvs_to_values[observed], len(joint.columns)).astype("float64")
-        rows = joint.whole_rows(cells, joint.columns)
-        if joint.known:
-            given = joint.given_rows(rows)
-            rows = pt.switch(pt.isnan(given), rows, given)
-        known = tuple(sorted({*joint.known, *joint.columns}))
-        joint = replace(joint, known=known, given=take(rows, known), uncensors=censored)
-        filled = CopulaRV.rv_op(*joint.flatten(), joint=joint.stripped(), size=size)
-        return pm.Deterministic(name, filled, model, model.named_vars_to_dims.get(observed.name))
+        drawn = node.op.given_data(node, model.rvs_to_values[observed], **options)
+        return pm.Deterministic(name, drawn, model, model.named_vars_to_dims.get(observed.name))
 
 
 def as_parameter(value: Any) -> Tensor:
@@ -250,8 +246,10 @@ def _held_names(arguments: dict[str, Any], labels: Sequence | None) -> list[Hash
     return list(labels)
 
 
-def _check_data(joint: Joint, cells: Tensor, labels: Sequence) -> None:
+def _check_data(joint: Joint, cells: Tensor, labels: Sequence, is_long: bool = False) -> None:
     """Refuse observed data that the copula can never score."""
+    if is_long:
+        cells, labels = cells[..., None], ()
     joint.dependence.check_intervals(len(joint.marginals.with_atoms(joint.columns + joint.known)))
     values = current_value(cells)
     if values is None or values.shape[-1:] != (len(joint.columns),):

@@ -46,6 +46,10 @@ class Dependence(ABC):
     def check_intervals(self, count: int) -> None:  # noqa: B027
         """Raise if a row with this many intervals is beyond the family's reach."""
 
+    def residuals(self, rng: Any, batch: Sequence[Tensor], scores: Scores) -> Draw:
+        """Draw what is left of each score given the earlier ones: independent standard normals."""
+        raise ValueError("Residuals need `corr` to be an AR1, ARMA, Exchangeable or Factor.")
+
     def bind(self, params: Iterator[Tensor]) -> Self:
         """Return a copy that takes its parameters from an iterator."""
         return replace(self, params=tuple(next(params) for _ in self.params))
@@ -57,6 +61,11 @@ class Dependence(ABC):
 
     def checked(self, x: Tensor, is_logp: bool = True) -> Tensor:
         """Make a tensor raise on invalid parameters; in a model, a logp becomes minus infinity."""
-        for words, condition in self.requirements().items():
-            x = check_parameters(x, condition, msg=words, can_be_replaced_by_ninf=is_logp)
-        return x
+        return check_all(x, self.requirements(), is_logp)
+
+
+def check_all(x: Tensor, requirements: dict[str, Tensor], is_logp: bool) -> Tensor:
+    """Make a tensor raise unless all conditions hold, with the words of one that does not."""
+    for words, condition in requirements.items():
+        x = check_parameters(x, condition, msg=words, can_be_replaced_by_ninf=is_logp)
+    return x

@@ -108,8 +108,6 @@ class Elliptical(Dependence):
 
 def cholesky_factor(names: ColumnNames, corr: Any, chol: Any) -> Tensor:
     """Return the Cholesky factor from whichever argument is given, in the marginals' order."""
-    if (corr is None) == (chol is None):
-        raise ValueError("Give exactly one of `corr` and `chol`.")
     name, matrix = ("corr", corr) if chol is None else ("chol", chol)
     matrix, order = square_in_order(matrix, name, names)
     factor = _factor(name, matrix)

@@ -9,17 +9,16 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from pm_copula.distributions.copulas.base import Copula, Marginals
+from pm_copula.distributions.copulas.base import Marginals
 from pm_copula.distributions.copulas.dependence import Draw
 from pm_copula.distributions.copulas.elliptical import (
     GIBBS_SWEEPS,
     Elliptical,
     RowOps,
-    cholesky_factor,
 )
-from pm_copula.distributions.copulas.names import ColumnNames
 from pm_copula.distributions.copulas.pairs import GaussianPairs
-from pm_copula.distributions.graphs import last_length
+from pm_copula.distributions.correlations.copula import EllipticalCopula
+from pm_copula.distributions.correlations.dependence import StructuredGaussian
 from pm_copula.distributions.kernels.ops import on_rows
 from pm_copula.distributions.kernels.scale_mixture import unmixed
 from pm_copula.distributions.marginals.columns import Scores
@@ -54,7 +53,7 @@ class GaussianDependence(Elliptical):
         return self.draw_latent(rng, batch, scores.lower, scores.upper, INFINITE_NU, sweeps)
 
 
-class GaussianCopula(GaussianPairs, Copula):
+class GaussianCopula(GaussianPairs, EllipticalCopula):
     r"""Joint distribution with any univariate marginals and Gaussian dependence.
 
     With normal scores :math:`z_j = \Phi^{-1}(F_j(x_j))` and correlation matrix :math:`R`,
@@ -79,20 +78,23 @@ class GaussianCopula(GaussianPairs, Copula):
         them. With one for each column, their parameters may vary by row. With fewer, the last axis
         of each runs over a block of columns, and a scalar one is a single column. A mapping names
         the columns: those of an observed table are then found by name, and results are labelled.
-    corr : tensor_like of float, optional
-        Correlation matrix of the scores, of shape ``(..., d, d)``.
+    corr : tensor_like of float, AR1, ARMA, Exchangeable or Factor, optional
+        Correlation matrix of the scores, of shape ``(..., d, d)``, or a structure that describes
+        it. With a structure and one marginal, the variable may be one long column, whose logp has
+        a term for each group, or for each time of a single series.
     chol : tensor_like of float, optional
         Its lower Cholesky factor, such as an `LKJCholeskyCorr`. Give either ``corr`` or ``chol``.
     given : mapping or table, optional
-        Values to condition on, by the columns' numbers or names. They may vary by row.
+        Values to condition on, by the columns' numbers or names, or closed ranges such as
+        ``slice(30, None)``. They may vary by row.
     columns : sequence, optional
         The columns that the variable holds, in order. The default is all that are not given.
         Any others are integrated out.
 
     Notes
     -----
-    The logp is exact in rows with at most three cells on point masses. With more it comes from
-    expectation propagation, typically within 0.01 for a row.
+    With a matrix, the logp is exact in rows with at most three cells on point masses. With more
+    it comes from expectation propagation, typically within 0.01 for a row.
 
     Values are always floats. An unobserved copula can be sampled by MCMC only if its marginals are
     continuous.
@@ -117,8 +119,6 @@ class GaussianCopula(GaussianPairs, Copula):
     (1,)
     """
 
-    reads_headers = True
-
     @classmethod
     def dist(  # type: ignore[override]
         cls,
@@ -131,8 +131,5 @@ class GaussianCopula(GaussianPairs, Copula):
         **kwargs: Any,
     ) -> Tensor:
         """Create the distribution without adding it to a model."""
-        names = ColumnNames(marginals, given, columns, kwargs.pop("headers", ()))
-        chol = cholesky_factor(names, corr, chol)
-        return cls.join(
-            GaussianDependence.of(chol), last_length(chol), marginals, given, columns, **kwargs
-        )
+        families = GaussianDependence, StructuredGaussian
+        return cls.correlate(families, marginals, corr, chol, (), given, columns, **kwargs)

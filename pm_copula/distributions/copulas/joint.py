@@ -31,6 +31,7 @@ class Joint:
     uncensors: bool = False  # whether draws replace a known cell on a censoring limit
     ranged: tuple[int, ...] = ()  # those of the known that have a range, and NaN as their value
     ranges: Tensor = None  # their lower and upper limits, (..., 2, len(ranged))
+    whitens: bool = False  # whether draws are the residuals of the known cells
 
     @property
     def d(self) -> int:

@@ -79,6 +79,25 @@ def square_in_order(matrix: Any, name: str, names: ColumnNames) -> tuple[Any, li
     return values, names.order(matrix, "`corr`", columns, rows)
 
 
+def rows_in_order(values: Any, name: str, names: ColumnNames) -> Any:
+    """Return an argument that has a row for each of the copula's columns, in their order."""
+    if isinstance(values, Mapping):
+        values = pd.Series(values) if name != "loadings" else pd.DataFrame(values)
+    values = _as_frame(values) if name == "loadings" else values
+    ndim = getattr(values, "ndim", 0)
+    if not ndim:
+        return values
+    axis = max(ndim - 2, 0)
+    if isinstance(values, xr.DataArray) and ndim == 2:
+        wanted = {*names.marginals} if isinstance(names.marginals, Mapping) else set()
+        if set(labels_along(values, 1)) & wanted.union(*names.headers):
+            values = values if is_numbered(labels_along(values, 1)) else values.T
+    order = names.order(values, f"`{name}`", labels_along(values, axis))
+    if order is None:
+        return values
+    return (values if isinstance(values, Variable) else np.asarray(values)).take(order, axis)
+
+
 def _as_frame(matrix: Any) -> Any:
     """Convert any table to pandas; a column of text holds the labels of its rows."""
     if isinstance(matrix, xr.Dataset):

@@ -66,7 +66,7 @@ def probability(y: Tensor, lower: Any = None, upper: Any = None) -> Tensor:
         raise TypeError(f"`y` must be a copula, such as a GaussianCopula, but got {y!r}.")
     if lower is None and upper is None:
         raise ValueError("Give `lower`, `upper` or both.")
-    joint = node.op.joint.ready(node.inputs[2:])
+    joint = node.op.table(node.inputs[2:])
     lower, below = _limits(joint, lower, "lower")
     upper, above = _limits(joint, upper, "upper")
     return as_floatx(pt.exp(_log_probability(joint, lower, below, upper, above, is_logp=False)))
@@ -176,7 +176,7 @@ def _log_given(joint: Joint, box: Scores, zeros: Tensor) -> Tensor:
 
 @logcdf_dispatch.register(CopulaRV)
 def _logcdf(op: CopulaRV, value: Tensor, rng: Any, size: Tensor, *params: Any, **_: Any) -> Tensor:
-    joint = op.joint.ready(params)
+    joint = op.table(params)
     upper = as_rows(joint, pt.as_tensor(value), size)
     lower = pt.full_like(upper, np.nan)
     return as_floatx(_log_probability(joint, lower, (), upper, joint.columns, is_logp=True))
@@ -184,7 +184,7 @@ def _logcdf(op: CopulaRV, value: Tensor, rng: Any, size: Tensor, *params: Any, *
 
 @icdf_dispatch.register(CopulaRV)
 def _icdf(op: CopulaRV, value: Tensor, rng: Any, size: Tensor, *params: Any, **_: Any) -> Tensor:
-    joint = op.joint.ready(params)
+    joint = op.table(params)
     if len(joint.columns) != 1:
         raise ValueError(
             "A quantile is that of one column. Condition on the others with `given=`, or leave "

@@ -1,6 +1,7 @@
 """Any copula as a random variable: its draws, logp, support point and transform."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,8 +45,9 @@ class CopulaRV(SymbolicRandomVariable):
         outer = [rng, size, *params]
         inner_rng, inner_size, *inner_params = inner = [variable.type() for variable in outer]
         batch = [inner_size[i] if n is None else n for i, n in enumerate(static_size)]
-        next_rng, draws = _draw(joint.ready(inner_params), inner_rng, batch)
-        draws = pt.specify_shape(as_floatx(draws), (*static_size, len(joint.columns)))
+        width = cls.width(joint, params)
+        next_rng, draws = cls.draw(joint.ready(inner_params), inner_rng, batch, width, inner_params)
+        draws = pt.specify_shape(as_floatx(draws), (*static_size, width))
         # PyMC must not broadcast the parameters itself, so all their axes are declared as core.
         cores = [",".join(f"p{i}_{axis}" for axis in range(p.ndim)) for i, p in enumerate(params)]
         signature = ",".join(f"({core})" for core in cores)
@@ -57,6 +59,36 @@ class CopulaRV(SymbolicRandomVariable):
         )
         return op(*outer)
 
+    @staticmethod
+    def width(joint: Joint, params: Sequence[Tensor]) -> int | None:
+        """Return the length of the last axis, if it is static."""
+        return len(joint.columns)
+
+    @staticmethod
+    def draw(joint: Joint, rng: Any, batch: list, width: int | None, params: Sequence) -> Draw:
+        """Draw values of the variable."""
+        return draw_rows(joint, rng, batch)
+
+    def table(self, params: Sequence[Tensor]) -> Joint:
+        """Return the joint distribution of the last axis, ready to compute from."""
+        return self.joint.ready(params)
+
+    def given_data(self, node: Any, data: Tensor, **options: bool) -> Tensor:
+        """Return a variable like that of a node, drawn given some data, with options of `Joint`."""
+        _, size, *params = node.inputs
+        joint = self.joint.bind(params)
+        extra = params[len(joint.flatten()) :]
+        rows = joint.whole_rows(
+            with_width(data.astype("float64"), len(joint.columns)), joint.columns
+        )
+        if joint.known:
+            given = joint.given_rows(rows)
+            rows = pt.switch(pt.isnan(given), rows, given)
+        known = tuple(sorted({*joint.known, *joint.columns}))
+        changes: dict[str, Any] = {"known": known, "given": take(rows, known), **options}
+        joint = replace(joint, **changes)
+        return self.rv_op(*joint.flatten(), *extra, joint=joint.stripped(), size=size)
+
     def rebuild_rv(self, *args: Any, **kwargs: Any) -> Tensor:
         """Build the same copula on new inputs."""
         return self.rv_op(*args, joint=self.joint, **kwargs)
@@ -66,7 +98,8 @@ class CopulaRV(SymbolicRandomVariable):
         return {node.inputs[0]: node.outputs[0]}
 
 
-def _draw(joint: Joint, rng: Any, batch: list[Tensor]) -> Draw:
+def draw_rows(joint: Joint, rng: Any, batch: list[Tensor]) -> Draw:
+    """Draw the columns that a variable holds."""
     dependence, marginals, columns = joint.dependence, joint.marginals, joint.columns
     if not joint.known:
         rng, z = dependence.draw(rng, batch)
@@ -75,7 +108,7 @@ def _draw(joint: Joint, rng: Any, batch: list[Tensor]) -> Draw:
     rows = joint.given_rows(pt.zeros((*batch, joint.d), dtype="float64"))
     # The op's inner inputs hide whether the given values have gaps.
     logp, scores = joint.evaluate(rows, joint.known, has_gaps=True)
-    rng, z = dependence.draw_given(rng, batch, scores)
+    rng, z = (dependence.residuals if joint.whitens else dependence.draw_given)(rng, batch, scores)
     z = check_parameters(
         joint.checked(z, z),
         logp > -np.inf,
@@ -84,6 +117,8 @@ def _draw(joint: Joint, rng: Any, batch: list[Tensor]) -> Draw:
     )
     kept = take(rows, columns)
     is_drawn = pt.isnan(kept)
+    if joint.whitens:
+        return rng, pt.switch(is_drawn, np.nan, take(z, columns))
     if joint.uncensors:
         is_drawn |= marginals.is_censored(rows, columns)
         marginals = marginals.uncensored()
@@ -106,8 +141,12 @@ def as_rows(joint: Joint, value: Tensor, size: Tensor) -> Tensor:
 def _logp(
     op: CopulaRV, values: Sequence[Tensor], rng: Any, size: Tensor, *params: Tensor, **kwargs: Any
 ) -> Tensor:
-    joint = op.joint.ready(params)
     [value] = values
+    return as_floatx(logp_of_rows(op.joint.ready(params), value, tuple(size)))
+
+
+def logp_of_rows(joint: Joint, value: Tensor, size: Sequence[Tensor]) -> Tensor:
+    """Return the logp of the columns that a variable holds, given those that are known."""
     rows = as_rows(joint, value, size)
     has_gaps = may_hold_nan(value)
     if not joint.known:
@@ -122,18 +161,22 @@ def _logp(
     if not has_gaps:
         message = "NaN marks a missing cell only in constant or shared data"
         logp = check_parameters(logp, ~pt.isnan(value), msg=message)
-    return as_floatx(joint.dependence.checked(logp))
+    return joint.dependence.checked(logp)
 
 
 @support_point_dispatch.register(CopulaRV)
 def _medians(op: CopulaRV, rv: Tensor, rng: Any, size: Tensor, *params: Tensor) -> Tensor:
-    joint = op.joint.ready(params)
+    return medians_of_rows(op.joint.ready(params), tuple(size)).astype(rv.dtype)
+
+
+def medians_of_rows(joint: Joint, size: Sequence[Tensor]) -> Tensor:
+    """Return the medians of the columns that a variable holds, or their given values."""
     zeros = pt.zeros((*size, joint.d), dtype="float64")
     medians = joint.marginals.quantile(zeros, joint.columns)
     if joint.known:
         kept = take(joint.given_rows(zeros), joint.columns)
         medians = pt.switch(pt.isnan(kept), medians, kept)
-    return medians.astype(rv.dtype)
+    return medians
 
 
 class ColumnwiseTransform(Transform):

@@ -10,15 +10,13 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Constant
 
 from pm_copula._compat import draw_with_next_rng
-from pm_copula.distributions.copulas.base import Copula, Marginals, as_parameter
+from pm_copula.distributions.copulas.base import Marginals, as_parameter
 from pm_copula.distributions.copulas.dependence import Draw
 from pm_copula.distributions.copulas.elliptical import (
     GIBBS_SWEEPS,
     Elliptical,
     RowOps,
-    cholesky_factor,
 )
-from pm_copula.distributions.copulas.names import ColumnNames
 from pm_copula.distributions.copulas.pairs import StudentTPairs
 from pm_copula.distributions.copulas.t_scale import (
     ShrunkRows,
@@ -26,7 +24,8 @@ from pm_copula.distributions.copulas.t_scale import (
     safe_nu,
     score_of,
 )
-from pm_copula.distributions.graphs import last_length
+from pm_copula.distributions.correlations.copula import EllipticalCopula
+from pm_copula.distributions.correlations.dependence import StructuredT
 from pm_copula.distributions.kernels.ops import on_rows
 from pm_copula.distributions.kernels.scale_mixture import mixed
 from pm_copula.distributions.marginals.columns import Scores
@@ -70,7 +69,7 @@ class StudentT(Elliptical):
         return rng, pt.clip(score_of(t, self.nu, rows.shrink), scores.lower, scores.upper)
 
 
-class StudentTCopula(StudentTPairs, Copula):
+class StudentTCopula(StudentTPairs, EllipticalCopula):
     r"""Joint distribution with any univariate marginals and Student t dependence.
 
     Extremes come together, in both tails alike, and more so the smaller :math:`\nu` is. With
@@ -96,7 +95,9 @@ class StudentTCopula(StudentTPairs, Copula):
     nu : tensor_like of float
         Degrees of freedom, above 0. They may vary by row.
     corr, chol : tensor_like of float, optional
-        The correlation matrix, of shape ``(..., d, d)``, or its lower Cholesky factor.
+        The correlation matrix, of shape ``(..., d, d)``, or its lower Cholesky factor. ``corr``
+        may be a structure, as in `GaussianCopula`; each group is then a multivariate t of its own.
+        One long column needs a marginal without point masses.
     given, columns : optional
         As in `GaussianCopula`.
 
@@ -123,8 +124,6 @@ class StudentTCopula(StudentTPairs, Copula):
     [sigma, nu, chol]
     """
 
-    reads_headers = True
-
     @classmethod
     def dist(  # type: ignore[override]
         cls,
@@ -141,7 +140,5 @@ class StudentTCopula(StudentTPairs, Copula):
         nu = as_parameter(nu)
         if isinstance(nu, Constant) and not is_valid_nu(nu.data).all():
             raise ValueError(f"`nu` must be positive and finite, but got {nu.data}.")
-        names = ColumnNames(marginals, given, columns, kwargs.pop("headers", ()))
-        chol = cholesky_factor(names, corr, chol)
-        dependence = StudentT.of(chol, nu)
-        return cls.join(dependence, last_length(chol), marginals, given, columns, **kwargs)
+        families = StudentT, StructuredT
+        return cls.correlate(families, marginals, corr, chol, (nu,), given, columns, **kwargs)

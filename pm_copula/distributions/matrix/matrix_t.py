@@ -9,7 +9,6 @@ from pymc.distributions.distribution import Continuous
 from pytensor.graph import Variable
 from pytensor.tensor import TensorLike, TensorVariable
 
-from pm_copula.closed_form.core.row_covariance import AR1
 from pm_copula.distributions.matrix.checks import (
     check_wishart,
     cholesky_or_nan,
@@ -21,7 +20,9 @@ from pm_copula.distributions.matrix.random_variable import MatrixRV, check_reque
 from pm_copula.distributions.matrix.row_covariance import (
     AR1Rows,
     DenseRows,
+    ExchangeableRows,
     IndependentRows,
+    ObsCov,
     PrecisionRows,
     RowStructure,
     rows_of,
@@ -38,15 +39,15 @@ class MatrixTRV(MatrixRV):
 
     @classmethod
     def draw(cls, rng: Variable, size: Shape, *params: TensorVariable) -> Draw:
-        X, M, Lambda_chol, Omega_chol, nu, row_parameter = params
-        return matrix_t_draw(rng, size, X, M, Lambda_chol, Omega_chol, nu, cls.rows(row_parameter))
+        X, M, Lambda_chol, Omega_chol, nu, *of_rows = params
+        return matrix_t_draw(rng, size, X, M, Lambda_chol, Omega_chol, nu, cls.rows(*of_rows))
 
     def logp(self, value: TensorVariable, *params: TensorVariable) -> TensorVariable:
-        X, M, Lambda_chol, Omega_chol, nu, row_parameter = params
-        rows = self.rows(row_parameter)
+        X, M, Lambda_chol, Omega_chol, nu, *of_rows = params
+        rows = self.rows(*of_rows)
         X, M, value = match_shapes(X=(X, "np"), M=(M, "pv"), value=(value, "nv"))
         logp = matrix_t_logp(value, X, M, Lambda_chol, Omega_chol, nu, rows)
-        logp = check_parameters(logp, rows.is_valid(), msg=rows.requirement)
+        logp = check_parameters(logp, rows.is_valid(value.shape[-2]), msg=rows.requirement)
         logp = check_parameters(logp, is_cholesky(Lambda_chol), msg=PrecisionRows.requirement)
         return check_wishart(logp, Omega_chol, nu)
 
@@ -66,8 +67,22 @@ class _DenseMatrixTRV(MatrixTRV):
 
 
 class _AR1MatrixTRV(MatrixTRV):
-    rows = AR1Rows
+    rows: ClassVar[type[RowStructure]] = AR1Rows
     extended_signature = "[rng],[size],(n,p),(p,v),(p,p),(v,v),(),()->[rng],(n,v)"
+
+
+class _ExchangeableMatrixTRV(_AR1MatrixTRV):
+    rows = ExchangeableRows
+
+
+class _LaidOutAR1MatrixTRV(_AR1MatrixTRV):
+    extended_signature = (
+        "[rng],[size],(n,p),(p,v),(p,p),(v,v),(),(),(n),(n),(n),(n),()->[rng],(n,v)"
+    )
+
+
+class _LaidOutExchangeableMatrixTRV(_LaidOutAR1MatrixTRV):
+    rows = ExchangeableRows
 
 
 class MatrixT(Continuous):
@@ -102,8 +117,8 @@ class MatrixT(Continuous):
         Inverse scale of the prior on the noise precision, symmetric positive definite.
     nu : tensor_like of float
         Degrees of freedom, any real number above ``v - 1``.
-    obs_cov : tensor_like of shape (n,) or (..., n, n), or AR1, optional
-        Covariance ``V`` between rows: their variances, a matrix, or ``AR1(rho)``. The default is
+    obs_cov : tensor_like of shape (n,) or (..., n, n), AR1 or Exchangeable, optional
+        Covariance ``V`` between rows: their variances, a matrix, or a structure. The default is
         the identity. Only a matrix costs more than O(n); ``S`` is never formed.
 
     See Also
@@ -148,7 +163,7 @@ class MatrixT(Continuous):
         Lambda: TensorLike,
         Omega: TensorLike,
         nu: TensorLike,
-        obs_cov: TensorLike | AR1 | None = None,
+        obs_cov: ObsCov = None,
         **kwargs: Any,
     ) -> TensorVariable:
         """Return the distribution as an unnamed variable."""
@@ -165,6 +180,7 @@ class MatrixT(Continuous):
         cls, params: list[TensorVariable], rows: RowStructure, **kwargs: Any
     ) -> TensorVariable:
         """Build the random variable that suits the rows' covariance."""
-        ops = _IndependentMatrixTRV, _DenseMatrixTRV, _AR1MatrixTRV
-        op = next(op for op in ops if op.rows is type(rows))
-        return op.rv_op(*params, rows.parameter, **kwargs)
+        ops = _IndependentMatrixTRV, _DenseMatrixTRV, _AR1MatrixTRV, _ExchangeableMatrixTRV
+        laid_out = _LaidOutAR1MatrixTRV, _LaidOutExchangeableMatrixTRV
+        op = next(op for op in (laid_out if rows.layout.tensors else ops) if op.rows is type(rows))
+        return op.rv_op(*params, *rows.tensors, **kwargs)

@@ -1,19 +1,21 @@
 """The likelihood of the multivariate general linear model."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from pymc.distributions.distribution import Continuous
 from pytensor.graph import Variable
 from pytensor.tensor import TensorLike, TensorVariable
 
-from pm_copula.closed_form.core.row_covariance import AR1
+from pm_copula.closed_form.core.structures import AR1, ARMA, Exchangeable, Factor
 from pm_copula.distributions.matrix.checks import as_float, cholesky_or_nan, match_shapes
 from pm_copula.distributions.matrix.densities import Draw, Shape
 from pm_copula.distributions.matrix.random_variable import MatrixNormalRV, check_requested_shape
 from pm_copula.distributions.matrix.row_covariance import (
     AR1Rows,
     DenseRows,
+    ExchangeableRows,
     IndependentRows,
+    ObsCov,
     RowStructure,
     rows_of,
 )
@@ -33,8 +35,20 @@ class _DenseMGLMRV(MGLMRV):
 
 
 class _AR1MGLMRV(MGLMRV):
-    rows = AR1Rows
+    rows: ClassVar[type[RowStructure]] = AR1Rows
     extended_signature = "[rng],[size],(n,v),(v,v),()->[rng],(n,v)"
+
+
+class _ExchangeableMGLMRV(_AR1MGLMRV):
+    rows = ExchangeableRows
+
+
+class _LaidOutAR1MGLMRV(_AR1MGLMRV):
+    extended_signature = "[rng],[size],(n,v),(v,v),(),(n),(n),(n),(n),()->[rng],(n,v)"
+
+
+class _LaidOutExchangeableMGLMRV(_LaidOutAR1MGLMRV):
+    rows = ExchangeableRows
 
 
 class _IndependentMGLMRV(MGLMRV):
@@ -76,8 +90,8 @@ class MGLM(Continuous):
         Coefficients.
     T : tensor_like of shape (..., v, v)
         Precision between columns, symmetric positive definite.
-    obs_cov : tensor_like of shape (n,) or (..., n, n), or AR1, optional
-        Covariance ``V`` between rows: their variances, a matrix, or ``AR1(rho)``. The default is
+    obs_cov : tensor_like of shape (n,) or (..., n, n), AR1 or Exchangeable, optional
+        Covariance ``V`` between rows: their variances, a matrix, or a structure. The default is
         the identity. Only a matrix costs more than O(n).
 
     See Also
@@ -116,7 +130,7 @@ class MGLM(Continuous):
         X: TensorLike,
         B: TensorLike,
         T: TensorLike,
-        obs_cov: TensorLike | AR1 | None = None,
+        obs_cov: ObsCov = None,
         *,
         observed: Any = None,
         **kwargs: Any,
@@ -124,7 +138,8 @@ class MGLM(Continuous):
         """Add the variable to the current model."""
         # Imputed cells would count in the pointwise log likelihood, and so in az.loo.
         is_pointwise = obs_cov is None or (
-            not isinstance(obs_cov, AR1) and as_float(obs_cov).ndim == 1
+            not isinstance(obs_cov, AR1 | ARMA | Exchangeable | Factor)
+            and as_float(obs_cov).ndim == 1
         )
         if is_minibatch(observed):
             return observe_minibatch(cls.dist, name, X, B, T, obs_cov, observed=observed, **kwargs)
@@ -139,7 +154,7 @@ class MGLM(Continuous):
         X: TensorLike,
         B: TensorLike,
         T: TensorLike,
-        obs_cov: TensorLike | AR1 | None = None,
+        obs_cov: ObsCov = None,
         **kwargs: Any,
     ) -> TensorVariable:
         """Return the distribution as an unnamed variable."""
@@ -159,9 +174,10 @@ class MGLM(Continuous):
         rng: Any = None,
     ) -> TensorVariable:
         """Build the random variable that suits the rows' covariance."""
-        ops = _IndependentMGLMRV, _DenseMGLMRV, _AR1MGLMRV
-        op = next(op for op in ops if op.rows is type(rows))
+        ops = _IndependentMGLMRV, _DenseMGLMRV, _AR1MGLMRV, _ExchangeableMGLMRV
+        laid_out = _LaidOutAR1MGLMRV, _LaidOutExchangeableMGLMRV
+        op = next(op for op in (laid_out if rows.layout.tensors else ops) if op.rows is type(rows))
         if op is _IndependentMGLMRV:
             T_chol = T_chol[..., None, :, :]
             size = None if size is None else (*size, mean.shape[-2])
-        return op.rv_op(mean, T_chol, rows.parameter, size=size, rng=rng)
+        return op.rv_op(mean, T_chol, *rows.tensors, size=size, rng=rng)

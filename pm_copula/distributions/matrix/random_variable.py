@@ -94,18 +94,18 @@ class MatrixNormalRV(MatrixRV):
 
     @classmethod
     def draw(cls, rng: Variable, size: Shape, *params: TensorVariable) -> Draw:
-        mean, T_chol, row_parameter = params
-        return matrix_normal_draw(rng, size, mean, T_chol, cls.rows(row_parameter))
+        mean, T_chol, *of_rows = params
+        return matrix_normal_draw(rng, size, mean, T_chol, cls.rows(*of_rows))
 
     def row_logp(self, value: TensorVariable, *params: TensorVariable) -> TensorVariable:
         """Return the log density's term for each row."""
-        mean, T_chol, row_parameter = params
-        rows = self.rows(row_parameter)
+        mean, T_chol, *of_rows = params
+        rows = self.rows(*of_rows)
         mean, value = match_shapes(mean=(mean, "nv"), value=(value, "nv"))
         has_gaps = isinstance(rows, IndependentRows) and may_hold_nan(value)
         density = incomplete_row_logp if has_gaps else matrix_normal_row_logp
         logp = density(value, mean, T_chol, rows)
-        logp = check_parameters(logp, rows.is_valid(), msg=rows.requirement)
+        logp = check_parameters(logp, rows.is_valid(value.shape[-2]), msg=rows.requirement)
         return check_parameters(logp, is_cholesky(T_chol), msg="T is symmetric positive definite")
 
     def logp(self, value: TensorVariable, *params: TensorVariable) -> TensorVariable:

@@ -3,15 +3,18 @@
 # ruff: noqa: D102  (the methods are documented once, on Rows)
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor import TensorLike, TensorVariable
 from pytensor.tensor.linalg import solve_triangular
 
-from pm_copula.closed_form.core.row_covariance import AR1
+from pm_copula.closed_form.core.row_covariance import refuse_other_structures
+from pm_copula.closed_form.core.structures import AR1, Exchangeable
+from pm_copula.distributions.correlations.factors import ExchangeableProcess
+from pm_copula.distributions.correlations.layout import Layout
+from pm_copula.distributions.correlations.series import AR1Process
 from pm_copula.distributions.matrix.checks import (
     as_float,
     cholesky_or_nan,
@@ -19,22 +22,30 @@ from pm_copula.distributions.matrix.checks import (
     match_shapes,
 )
 
+ObsCov: TypeAlias = TensorLike | AR1 | Exchangeable | None
+
 
 def log_diagonal(chol: TensorVariable) -> TensorVariable:
     """Return the logs of the diagonal, whose sum is a triangular matrix's log determinant."""
     return pt.log(pt.diagonal(chol, axis1=-2, axis2=-1))
 
 
-@dataclass(frozen=True)
 class RowStructure(ABC):
-    """A row covariance ``V = C @ C.T``, with ``C`` triangular, described by one tensor."""
+    """A row covariance ``V = C @ C.T``, described by a tensor and any that lay out the rows."""
 
-    parameter: TensorVariable
     requirement: ClassVar[str]
 
+    def __init__(self, parameter: TensorVariable, *layout: TensorVariable) -> None:
+        self.parameter, self.layout = parameter, Layout(*layout)
+
+    @property
+    def tensors(self) -> tuple[TensorVariable, ...]:
+        """What makes a copy."""
+        return self.parameter, *self.layout.tensors
+
     @abstractmethod
-    def is_valid(self) -> TensorVariable:
-        """Tell whether the parameter meets `requirement`."""
+    def is_valid(self, n: Any) -> TensorVariable:
+        """Tell whether the parameter meets `requirement`, for so many rows."""
 
     @abstractmethod
     def whiten(self, matrix: TensorVariable) -> TensorVariable:
@@ -46,7 +57,7 @@ class RowStructure(ABC):
 
     @abstractmethod
     def log_scale(self, n: TensorVariable) -> TensorVariable:
-        """Return the logs of the ``n`` diagonal entries of ``C``."""
+        """Return ``n`` terms that sum to the log determinant of ``C``."""
 
 
 class IndependentRows(RowStructure):
@@ -54,7 +65,7 @@ class IndependentRows(RowStructure):
 
     requirement = "obs_cov > 0"
 
-    def is_valid(self) -> TensorVariable:
+    def is_valid(self, n: Any) -> TensorVariable:
         return self.parameter > 0
 
     def whiten(self, matrix: TensorVariable) -> TensorVariable:
@@ -72,7 +83,7 @@ class DenseRows(RowStructure):
 
     requirement = "obs_cov is symmetric positive definite"
 
-    def is_valid(self) -> TensorVariable:
+    def is_valid(self, n: Any) -> TensorVariable:
         return is_cholesky(self.parameter)
 
     def whiten(self, matrix: TensorVariable) -> TensorVariable:
@@ -90,7 +101,7 @@ class PrecisionRows(RowStructure):
 
     requirement = "Lambda is symmetric positive definite"
 
-    def is_valid(self) -> TensorVariable:
+    def is_valid(self, n: Any) -> TensorVariable:
         return is_cholesky(self.parameter)
 
     def whiten(self, matrix: TensorVariable) -> TensorVariable:
@@ -103,48 +114,97 @@ class PrecisionRows(RowStructure):
         return -log_diagonal(self.parameter)
 
 
-class AR1Rows(RowStructure):
-    """The parameter is the correlation between neighbouring rows."""
+class _ProcessRows(RowStructure):
+    """The parameter is a correlation. White rows are in the order of the layout's cells."""
 
-    requirement = "-1 < rho < 1"
+    kind: ClassVar[Any]
 
-    def is_valid(self) -> TensorVariable:
-        return pt.abs(self.parameter) < 1
+    @property
+    def process(self) -> Any:
+        """The structure as the copulas know it."""
+        return self.kind((self.parameter[..., None],), self.layout)
+
+    def is_valid(self, n: Any) -> TensorVariable:
+        conditions = self.process.requirements(pt.zeros((n,))) | self.layout.requirements()
+        return pt.all([condition.all() for condition in conditions.values()])
+
+
+class AR1Rows(_ProcessRows):
+    """Each row is predicted by the one before it in its group."""
+
+    kind = AR1Process
+    requirement = "-1 < rho < 1, rho >= 0 unless times are whole steps apart, and no time repeats"
+
+    def _links(self, n: Any) -> TensorVariable:
+        return as_float(self.process.links * ~self.layout.starts(pt.zeros((n,))))
 
     def whiten(self, matrix: TensorVariable) -> TensorVariable:
+        matrix, n = self.layout.sort(matrix, core=1), matrix.shape[-2]
         previous = pt.zeros_like(matrix)[..., 1:, :].set(matrix[..., :-1, :])
-        innovations = matrix - self.parameter[..., None, None] * previous
-        return innovations / pt.exp(self.log_scale(matrix.shape[-2]))[..., None]
+        return (matrix - self._links(n)[..., None] * previous) / pt.exp(self.log_scale(n))[
+            ..., None
+        ]
 
     def colour(self, matrix: TensorVariable) -> TensorVariable:
-        innovations = matrix * pt.exp(self.log_scale(matrix.shape[-2]))[..., None]
-        innovations = pt.moveaxis(innovations, -2, 0)
+        n = matrix.shape[-2]
+        innovations = matrix * pt.exp(self.log_scale(n))[..., None]
+        sequences = [pt.moveaxis(x, -2, 0) for x in (innovations, self._links(n)[..., None])]
         series = pytensor.scan(
-            lambda innovation, previous, rho: rho * previous + innovation,
-            sequences=innovations,
-            outputs_info=pt.zeros_like(innovations[0]),
-            non_sequences=self.parameter[..., None],
+            lambda innovation, link, previous: link * previous + innovation,
+            sequences=sequences,
+            outputs_info=pt.zeros_like(sequences[0][0]),
             return_updates=False,
         )
-        return pt.specify_shape(pt.moveaxis(series, 0, -2), matrix.type.shape)
+        rows = self.layout.unsort(pt.moveaxis(series, 0, -2), core=1)
+        return pt.specify_shape(rows, matrix.type.shape)
 
     def log_scale(self, n: TensorVariable) -> TensorVariable:
-        # The first row has no predecessor, so it keeps its whole variance.
-        return (pt.arange(n) > 0) * pt.log1p(-(self.parameter[..., None] ** 2)) / 2
+        return pt.log1p(-(self._links(n) ** 2)) / 2
 
 
-def rows_of(
-    X: TensorVariable, obs_cov: TensorLike | AR1 | None
-) -> tuple[TensorVariable, RowStructure]:
+class ExchangeableRows(_ProcessRows):
+    """A group's mean has one variance, and the deviations from it another."""
+
+    kind = ExchangeableProcess
+    requirement = "-1 / (m - 1) < rho < 1, where the largest group has m rows"
+
+    def _variances(self, n: Any) -> tuple[TensorVariable, TensorVariable, TensorVariable]:
+        """Return the size of each row's group, and the two eigenvalues."""
+        sizes, rho = as_float(self.process.sizes(pt.zeros((n,)))), self.parameter[..., None]
+        return sizes, 1 + (sizes - 1) * rho, 1 - rho
+
+    def _power(self, matrix: TensorVariable, power: float) -> TensorVariable:
+        sizes, of_mean, of_rest = (x[..., None] for x in self._variances(matrix.shape[-2]))
+        means = self.layout.group_sum(matrix.mT).mT / sizes
+        return of_mean**power * means + of_rest**power * (matrix - means)
+
+    def whiten(self, matrix: TensorVariable) -> TensorVariable:
+        return self._power(self.layout.sort(matrix, core=1), -0.5)
+
+    def colour(self, matrix: TensorVariable) -> TensorVariable:
+        rows = self.layout.unsort(self._power(matrix, 0.5), core=1)
+        return pt.specify_shape(rows, matrix.type.shape)
+
+    def log_scale(self, n: TensorVariable) -> TensorVariable:
+        sizes, of_mean, of_rest = self._variances(n)
+        return (pt.log(of_mean) + (sizes - 1) * pt.log(of_rest)) / (2 * sizes) + pt.zeros((n,))
+
+
+def rows_of(X: TensorVariable, obs_cov: ObsCov) -> tuple[TensorVariable, RowStructure]:
     """Interpret ``obs_cov``, and return the design, held to the same number of rows, with it."""
+    refuse_other_structures(obs_cov)
     if obs_cov is None:
         return X, IndependentRows(pt.ones(X.shape[-2:-1]))
-    if isinstance(obs_cov, AR1):
-        return X, AR1Rows(as_float(obs_cov.rho))
+    if isinstance(obs_cov, AR1 | Exchangeable):
+        layout = Layout.of(obs_cov.groups, getattr(obs_cov, "times", None))
+        if layout.order is not None:
+            X, _ = match_shapes(X=(X, "np"), obs_cov=(layout.position, "n"))
+        kind = AR1Rows if isinstance(obs_cov, AR1) else ExchangeableRows
+        return X, kind(as_float(obs_cov.rho), *layout.tensors)
     obs_cov = as_float(obs_cov)
     if obs_cov.ndim == 0:
         raise ValueError(
-            "obs_cov must be a vector of variances, a matrix or AR1(rho), not a scalar."
+            "obs_cov must be a vector of variances, a matrix, AR1 or Exchangeable, not a scalar."
         )
     if obs_cov.ndim == 1:
         X, variances = match_shapes(X=(X, "np"), obs_cov=(obs_cov, "n"))

@@ -1,0 +1,1 @@
+"""Correlation over time, within groups and on factors, at a cost linear in the cells."""

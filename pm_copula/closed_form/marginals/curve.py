@@ -15,6 +15,9 @@ from numpy.typing import ArrayLike
 from pm_copula.closed_form.core.arrays import Array, Index, locate
 from pm_copula.closed_form.marginals.tail_models import TAILS
 
+# Nearer to zero, a float's own step would make a segment's density overflow.
+NEAR_ZERO = 1e-100
+
 
 class _Segment(NamedTuple):
     """A piece of spline: from ``x0`` over ``width``, its cdf and slope go from y0, d0 to y1, d1."""
@@ -136,8 +139,7 @@ def rising(knots: Array) -> Array:
     parted = knots[tied]
     for i in range(1, knots.shape[1] if tied.any() else 0):
         before = parted[:, i - 1]
-        # Near zero a float's own step would make the segment's density overflow.
-        step = 2 * np.spacing(abs(before) + 1e-100)
+        step = 2 * np.spacing(abs(before) + NEAR_ZERO)
         parted[:, i] = np.maximum(parted[:, i], before + step)
     knots = knots.copy()
     knots[tied] = parted

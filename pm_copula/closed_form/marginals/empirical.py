@@ -23,7 +23,7 @@ def empirical_curve(points: Points, scale: Array, bounds: Array, tails: tuple[st
     count = points.count
     mean = points.bulk().mean
     tail_mass = 1 / (2 * count.clip(min=2))
-    x = points.location - mean
+    x = points.location
     level = (np.cumsum(points.weight, axis=1) - points.weight / 2) / count
     # Anchor the first and the last point at the tails' masses, however many rows tie there.
     level = np.where(x == x[:, :1], tail_mass, np.where(x == x[:, -1:], 1 - tail_mass, level))
@@ -34,11 +34,11 @@ def empirical_curve(points: Points, scale: Array, bounds: Array, tails: tuple[st
     cdf = tail_mass + (1 - 2 * tail_mass) * finer_in_the_tails(even)
     grid = interpolate_rows(cdf, level, x)
     grid[:, [0, -1]] = x[:, [0, -1]]
-    grid = np.where(x[:, :1] == x[:, -1:], scale * (2 * even - 1), grid)
-    tail_scale = abs(grid[:, [0, -1]]).clip(min=LEAST_TAIL_SCALE * scale)
+    grid = np.where(x[:, :1] == x[:, -1:], mean + scale * (2 * even - 1), grid)
+    tail_scale = abs(grid[:, [0, -1]] - mean).clip(min=LEAST_TAIL_SCALE * scale)
 
     bounded = np.isfinite(bounds)
-    grid = (grid + mean).clip(bounds[:, :1], bounds[:, 1:])
+    grid = grid.clip(bounds[:, :1], bounds[:, 1:])
     grid[:, [0, -1]] = np.where(bounded, bounds, grid[:, [0, -1]])
     cdf[:, [0, -1]] = np.where(bounded, [0, 1], cdf[:, [0, -1]])
     grid = rising(grid)

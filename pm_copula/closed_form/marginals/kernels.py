@@ -13,7 +13,7 @@ from scipy.special import ndtr
 
 from pm_copula.closed_form.core.arrays import Array, Index, blocks, interpolate_rows
 from pm_copula.closed_form.core.threads import in_threads
-from pm_copula.closed_form.marginals.curve import Curve, rising
+from pm_copula.closed_form.marginals.curve import NEAR_ZERO, Curve, rising
 from pm_copula.closed_form.marginals.knots import Knots, place_knots
 from pm_copula.closed_form.marginals.points import Bulk, Points
 from pm_copula.closed_form.marginals.tail_models import POWER
@@ -22,6 +22,8 @@ from pm_copula.closed_form.marginals.tail_models import POWER
 KERNEL_REACH = 4.0
 # From this many bandwidths away, a kernel's cdf is a step to nine digits.
 NEGLIGIBLE_REACH = 6.0
+# A kernel stays this many bandwidths from much narrower ones, so 0.1% of it passes them.
+CLEARANCE = 3.0
 # Scott's rule: the bandwidth is the deviation times the rows to this power.
 SCOTT = -0.2
 # A far value is smoothed as if it lay this many deviations out, as a normal's extremes do.
@@ -67,13 +69,26 @@ def local_kernels(
     left = np.where(rank > reach, x - interpolate_rows(rank - reach, rank, x), np.inf)
     right = np.where(count - rank > reach, interpolate_rows(rank + reach, rank, x) - x, np.inf)
 
-    resolution = ROUNDING_STEPS * np.spacing(abs(x))
+    resolution = _resolution(x)
     gaps = np.where(np.diff(x) > resolution[:, 1:], np.diff(x), np.inf)
     gaps = np.pad(gaps, ((0, 0), (1, 1)), constant_values=np.inf)
     nearest = np.minimum(gaps[:, :-1], gaps[:, 1:])
     width = np.maximum(np.minimum(left, right), nearest / 2)
+    width = np.maximum(_slowly_varying(x, width), nearest / 2)
     width = np.minimum(width, scale_at(points, bulk, scale) * count**SCOTT)
     return Kernels(points, np.maximum(width, resolution), bulk, scale)
+
+
+def _resolution(x: Array) -> Array:
+    return ROUNDING_STEPS * np.spacing(abs(x) + NEAR_ZERO)
+
+
+def _slowly_varying(x: Array, width: Array) -> Array:
+    """Narrow the kernels that would spill over a place where the points are far more crowded."""
+    rise = x / CLEARANCE
+    from_left = np.minimum.accumulate(width - rise, axis=1) + rise
+    from_right = np.minimum.accumulate((width + rise)[:, ::-1], axis=1)[:, ::-1] - rise
+    return np.minimum(from_left, from_right)
 
 
 def kernel_curve(
@@ -86,23 +101,22 @@ def kernel_curve(
     """
     points, _, bulk, scale = kernels
     count = points.count
-    x = points.location - bulk.mean
-    width = np.hypot(kernels.width, np.sqrt(points.variance))
-    walls = walls - bulk.mean
+    x = points.location
+    width = np.maximum(np.hypot(kernels.width, np.sqrt(points.variance)), _resolution(x))
     bounded = np.isfinite(bounds)
 
     start = np.maximum((x - KERNEL_REACH * width).min(axis=1, keepdims=True), walls[:, :1])
     stop = np.minimum((x + KERNEL_REACH * width).max(axis=1, keepdims=True), walls[:, 1:])
     ends = np.hstack([start, stop])
     grid = place_knots(Points(x, points.weight, width**2), bulk.far, scale, ends, knots)
-    grid[:, [0, -1]] = np.where(bounded, bounds - bulk.mean, ends)
+    grid[:, [0, -1]] = np.where(bounded, bounds, ends)
 
     kernel_cdf, kernel_pdf = _kernel_sums(grid, x, points.weight, width, walls)
     free = ends != walls
     outside = ndtr(np.stack([start - x, x - stop]) / width)
     spilt = (points.weight * outside).sum(axis=2).T * free * ~bounded
     inside = (count - spilt.sum(axis=1, keepdims=True)) / (kernel_cdf[:, -1:] - kernel_cdf[:, :1])
-    t_cdf, t_pdf = _student_3(grid, scale)
+    t_cdf, t_pdf = _student_3(grid - bulk.mean, scale)
 
     tail_mass = spilt + t_rows * abs(t_cdf[:, [0, -1]] - [0, 1])
     tail_mass = np.where(bounded, 0, tail_mass.clip(min=LEAST_MASS * count))
@@ -114,9 +128,7 @@ def kernel_curve(
     edge_pdf = np.where(free, pdf[:, [0, -1]], t_rows * t_pdf[:, [0, -1]])
     tail_scale = np.where(bounded, scale, POWER * tail_mass / edge_pdf)
 
-    places = grid + bulk.mean
-    places[:, [0, -1]] = np.where(bounded, bounds, places[:, [0, -1]])
-    return Curve(rising(places), cdf / total, pdf / total, tail_scale, ("power", "power"))
+    return Curve(rising(grid), cdf / total, pdf / total, tail_scale, ("power", "power"))
 
 
 def _student_3(x: Array, scale: Array) -> tuple[Array, Array]:

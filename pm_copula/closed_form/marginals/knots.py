@@ -14,7 +14,7 @@ BOX_REACH = 2.0
 
 
 class Knots(NamedTuple):
-    """How many knots, and the share of them that is spaced by mass.
+    """How many knots, and the least share of them that is spaced by mass.
 
     The others follow the square root of the density, which suits a smooth curve best. Alone, they
     would pass over rows that crowd into a speck of the range.
@@ -50,7 +50,10 @@ def place_knots(kernels: Points, far: Mask, scale: Array, ends: Array, knots: Kn
     masses = np.pad(np.hstack([kernels.weight, kernels.weight]), ((0, 0), (1, 1)))
     masses = np.take_along_axis(masses, order, axis=1)
     by_mass = _running(masses[:, 1:] + masses[:, :-1])
-    measure = (1 - knots.by_mass) * smooth + knots.by_mass * by_mass
+    # Rows that span many orders of magnitude are nearly all passed over, and need more.
+    passed_over = (np.diff(by_mass) - np.diff(smooth)).clip(min=0).sum(axis=1, keepdims=True)
+    share = passed_over.clip(knots.by_mass, 1 - EVEN_SHARE) if knots.by_mass else 0.0
+    measure = (1 - share) * smooth + share * by_mass
     return axis.backward(interpolate_rows(np.linspace(0, 1, knots.size), measure, sides))
 
 

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
+import pm_copula as pmc
 from pm_copula.closed_form.marginals.smoothing import empirical, kde
 
 SAMPLES = {
@@ -89,3 +90,29 @@ def test_tails_follow_the_corrected_table_of_the_paper():
 def test_bad_input_names_the_cause(data, options, message):
     with pytest.raises(ValueError, match=message):
         kde(data, **options)
+
+
+ORDERS_OF_MAGNITUDE = {
+    "p-values": lambda rng, n: 10 ** -rng.exponential(4, n),
+    "negative": lambda rng, n: -(10 ** -rng.exponential(4, n)),
+    "either sign": lambda rng, n: rng.choice([-1, 1], n) * 10 ** -rng.exponential(4, n),
+    "log-uniform": lambda rng, n: 10 ** rng.uniform(-30, 0, n),
+    "gamma": lambda rng, n: rng.gamma(0.05, size=n),
+    "huge": lambda rng, n: 10 ** rng.exponential(4, n),
+}
+
+
+@pytest.mark.parametrize("fit", [kde, empirical])
+@pytest.mark.parametrize("sample", ORDERS_OF_MAGNITUDE)
+@pytest.mark.parametrize("n", [300, 20_000])
+def test_values_that_span_many_orders_of_magnitude(fit, sample, n):
+    data = ORDERS_OF_MAGNITUDE[sample](np.random.default_rng(0), n)
+    distance = stats.kstest(data, lambda x: fit(data).evaluate(x)[1]).statistic
+    assert distance < 0.87 / np.sqrt(n)
+
+
+@pytest.mark.parametrize("sample", ORDERS_OF_MAGNITUDE)
+def test_synthetic_values_span_them_too(sample):
+    data = ORDERS_OF_MAGNITUDE[sample](np.random.default_rng(0), 2000)
+    drawn = pmc.to_frame(pmc.YADA(components=1).fit(data[:, None]).sample(20_000, random_seed=0))
+    assert stats.ks_2samp(data, drawn[0]).pvalue > 0.05

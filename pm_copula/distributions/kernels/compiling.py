@@ -1,10 +1,10 @@
 """How the kernels are compiled, and cached on disk beside PyTensor's own functions."""
 
 import inspect
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from hashlib import sha256
-from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -12,6 +12,7 @@ import numba
 from llvmlite.binding import add_symbol
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
+from pytensor import config
 from pytensor.link.numba.cache import compile_numba_function_src
 
 Function = TypeVar("Function", bound=Callable)
@@ -33,12 +34,23 @@ def jit_allocating(function: Function) -> Function:
     return jit(function, allocates=True)
 
 
+def _digest(paths: Iterable[Path]) -> str:
+    return sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()
+
+
+# The package may be upgraded while this process runs, so its files are read as they are imported.
+_FOLDER = Path(__file__).parent
+_FIRST_SOURCE = _digest(_FOLDER.glob("*.py"))
+
+
 @cache
 def fingerprint(kernel: Kernel, module: str) -> str:
-    """Identify a kernel by its name, the kernels' source and that of the module that built it."""
-    sources = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
-    sources.append(inspect.getsource(import_module(module)))
-    return sha256(repr((module, kernel.__qualname__, sources)).encode()).hexdigest()
+    """Identify a kernel by its name, the kernels' source and that of the module that built it.
+
+    Call it first while that module is imported.
+    """
+    source = _digest([*_FOLDER.glob("*.py"), Path(inspect.getfile(sys.modules[module]))])
+    return sha256(repr((module, kernel.__qualname__, _FIRST_SOURCE, source)).encode()).hexdigest()
 
 
 @cache
@@ -48,7 +60,7 @@ def compiled(kernel: Kernel, module: str) -> Kernel:
     name, arguments = f"kernel_{key[:16]}", ", ".join(inspect.signature(kernel).parameters)
     source = f"def {name}({arguments}): return kernel({arguments})"
     entry = compile_numba_function_src(source, name, globals() | {"kernel": kernel}, cache_key=key)
-    return numba.njit(entry, cache=True, nogil=True, no_cfunc_wrapper=True)  # type: ignore[call-overload]
+    return numba.njit(entry, cache=config.numba__cache, nogil=True, no_cfunc_wrapper=True)  # type: ignore[call-overload]
 
 
 def by_address(dispatcher: Any, ndims: Sequence[int]) -> Kernel:

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 from jax.scipy.special import log_ndtr, ndtri
 from pytensor.link.jax.dispatch import jax_funcify
 
@@ -52,7 +53,7 @@ def _score_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
     return z, tangents[0] * _slope_of_score(z, *primals)
 
 
-def _call(op: KernelOp, *inputs: Any) -> list[jax.Array]:
+def _call(op: KernelOp, *inputs: Any) -> tuple[jax.Array, ...]:
     dtype = jax.dtypes.canonicalize_dtype(float)
     shapes = op.shapes(*(jnp.shape(x) for x in inputs))
 
@@ -60,7 +61,7 @@ def _call(op: KernelOp, *inputs: Any) -> list[jax.Array]:
         return [result.astype(dtype, copy=False) for result in op.run(*arrays)]
 
     results = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
-    return jax.pure_callback(run, results, *inputs, vmap_method="sequential")
+    return tuple(jax.pure_callback(run, results, *inputs, vmap_method="sequential"))
 
 
 @jax_funcify.register(KernelOp)
@@ -79,16 +80,30 @@ def _cells(op: CellOp, **kwargs: Any) -> Callable:
         return lambda x, a, b: (*jax.jvp(twin, (x,), (jnp.ones_like(x),)), 0 * x, 0 * x)
 
     @jax.custom_jvp
-    def call(x: jax.Array, a: jax.Array, b: jax.Array) -> list[jax.Array]:
+    def call(x: jax.Array, a: jax.Array, b: jax.Array) -> tuple[jax.Array, ...]:
         return _call(op, x, a, b)
 
-    @call.defjvp
-    def _(primals: tuple, tangents: tuple) -> tuple[list, list]:
-        value, *slopes = _call(op, *primals)
-        change = sum(slope * tangent for slope, tangent in zip(slopes, tangents, strict=True))
-        return [value, *slopes], [change, *map(jnp.zeros_like, slopes)]
+    def jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+        outputs = call(*primals)
+        changes = [jnp.zeros_like(output) for output in outputs]
+        for i, tangent in enumerate(tangents):
+            if not isinstance(tangent, SymbolicZero):
+                # JAX compiles the second derivatives away unless the slopes are used.
+                derivatives = outputs[1 + i], *_differences(call, primals, i)[1:]
+                changes = [c + d * tangent for c, d in zip(changes, derivatives, strict=True)]
+        return outputs, tuple(changes)
 
+    call.defjvp(jvp, symbolic_zeros=True)
     return call
+
+
+def _differences(call: Callable, inputs: tuple, i: int) -> list[jax.Array]:
+    """Differentiate a cell's outputs in one input, as `CellOp.pullback` does."""
+    x = inputs[i]
+    step = jnp.finfo(jnp.result_type(x)).eps ** (1 / 3) * (abs(x) + (1.0 if i == 0 else x == 0))
+    step = jnp.where(jnp.isinf(step), 1.0, step)
+    up, down = (call(*inputs[:i], x + side * step, *inputs[i + 1 :]) for side in (1, -1))
+    return [(above - below) / (2 * step) for above, below in zip(up, down, strict=True)]
 
 
 @jax_funcify.register(RowOp)

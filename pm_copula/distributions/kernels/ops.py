@@ -3,9 +3,11 @@
 # The methods are documented on PyTensor's Op.
 # ruff: noqa: D102
 
+import sys
 from collections.abc import Callable, Sequence
 from hashlib import sha256
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,10 +29,15 @@ Tensor: TypeAlias = Any
 # Second derivatives are central differences of the first, which this step leaves with 8 digits.
 DIFFERENCE_STEP = 1e-5
 
+JAX_OPS = "pm_copula.distributions.kernels.jax_ops"
+
 _OPS: dict[tuple[str, str, str], "KernelOp"] = {}
 
 
-def _find(key: tuple[str, str, str]) -> "KernelOp":
+def _find(key: tuple[str, str, str], with_jax: bool = False) -> "KernelOp":
+    # A sampler's workers link a pickled graph without rewriting it, so `_load_jax_ops` never runs.
+    if with_jax and find_spec("jax"):
+        import_module(JAX_OPS)
     import_module(key[0])
     return _OPS[key]
 
@@ -51,13 +58,14 @@ class KernelOp(Op):
     def __init__(self, kernel: Kernel, module: str) -> None:
         self.kernel, self.module = kernel, module
         self.key = module, type(self).__name__, kernel.__qualname__
+        self.fingerprint = fingerprint(kernel, module)
         _OPS[self.key] = self
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Tensor:
         return super().__call__(*inputs, **kwargs)
 
     def __reduce__(self) -> tuple:
-        return _find, (self.key,)
+        return _find, (self.key, JAX_OPS in sys.modules)
 
     def shapes(self, *shapes: tuple) -> list[tuple]:
         """Return the outputs' shapes, given the inputs'."""
@@ -245,7 +253,7 @@ def _for_numba(op: KernelOp, node: Any, **kwargs: Any) -> tuple[Callable, str]:
     if isinstance(op, RowOp):
         arguments, ndims = ["np.empty(0)", *arguments], [1, *ndims]
     pick = "[0]" if len(node.outputs) == 1 else ""
-    key = sha256(f"{op.key}{fingerprint(op.kernel, op.module)}".encode()).hexdigest()
+    key = sha256(f"{op.key}{op.fingerprint}".encode()).hexdigest()
     name = f"call_{key[:16]}"
     source = f"def {name}({', '.join(names)}): return kernel(({', '.join(arguments)})){pick}"
     kernel = by_address(compiled(op.kernel, op.module), ndims)
@@ -257,7 +265,7 @@ def _for_numba(op: KernelOp, node: Any, **kwargs: Any) -> tuple[Callable, str]:
 @graph_rewriter
 def _load_jax_ops(fgraph: FunctionGraph) -> None:
     """Teach JAX the kernels when a graph is first prepared for it; it is slow to import."""
-    import_module("pm_copula.distributions.kernels.jax_ops")
+    import_module(JAX_OPS)
 
 
 optdb.register("pm_copula_jax_ops", _load_jax_ops, "jax", position=0)

@@ -10,6 +10,7 @@ from pytensor.tensor import TensorVariable
 
 from pm_copula.closed_form.core.arrays import Array
 from pm_copula.distributions.graphs import UNCOMPILED
+from pm_copula.distributions.marginals.data_driven import FittedRV
 
 DRAWS = 2_000
 
@@ -18,6 +19,11 @@ def log_density_function(dist: TensorVariable) -> Callable[[Array], Array]:
     """Return the log density of ``(nodes, 1 or len(dist))`` values."""
     if dist.owner is None or getattr(dist.owner.op, "ndim_supp", 0) != 0 or dist.ndim > 1:
         raise ValueError("A prior must be a univariate .dist(): one for all rows, or one for each.")
+    if isinstance(dist.owner.op, FittedRV) and dist.owner.op.law.has_atoms:
+        raise ValueError(
+            "The prior's sample has repeated values, which are point masses. For a density, give "
+            "KDE or Empirical the option point_masses=False."
+        )
     width = int(np.prod(dist.shape.eval(mode="FAST_COMPILE")))
     value = pt.tensor(shape=(None, width))
     logp = pm.logp(dist, value.astype(dist.dtype), warn_rvs=False)

@@ -20,7 +20,8 @@ class ColumnMarginal:
     def log_density(self, x: ArrayLike) -> Array:
         """Return the log mass at an atom, and the log density elsewhere."""
         x = np.atleast_1d(np.asarray(x, float))
-        mass = (x[..., None] == self.atoms) @ self.masses
+        position = np.searchsorted(self.atoms, x)
+        mass = np.append(self.masses, 0)[position] * (np.append(self.atoms, np.nan)[position] == x)
         if self.curve is None:
             return log(mass)
         return np.where(
@@ -30,7 +31,7 @@ class ColumnMarginal:
     def cdf(self, x: ArrayLike) -> Array:
         """Return the mass at or below ``x``."""
         x = np.atleast_1d(np.asarray(x, float))
-        mass = (x[..., None] >= self.atoms) @ self.masses
+        mass = np.append(0, self.masses.cumsum())[np.searchsorted(self.atoms, x, side="right")]
         if self.curve is None:
             return mass
         return mass + (1 - self.masses.sum()) * self.curve.evaluate(x)[1]

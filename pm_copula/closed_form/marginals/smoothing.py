@@ -18,9 +18,17 @@ FINE_BINS = 8 * BINS
 FINE_KNOTS = Knots(321, by_mass=0.2)
 
 
-def kde(data: ArrayLike, bandwidth: float | None = None, bounds: Bounds = (None, None)) -> Curve:
-    """Fit a Gaussian kernel estimate, with a local bandwidth unless one is given."""
-    values, limits = _checked(data, bounds)
+def kde(
+    data: ArrayLike,
+    bandwidth: float | None = None,
+    bounds: Bounds = (None, None),
+    walls: Array | None = None,
+) -> Curve:
+    """Fit a Gaussian kernel estimate, with a local bandwidth unless one is given.
+
+    Kernels are reflected at the bounds, or at ``walls``, ``(1, 2)``, which the tails may pass.
+    """
+    values, limits = checked(data, bounds)
     if bandwidth is not None and not 0 < bandwidth < np.inf:
         raise ValueError(f"bandwidth must be a positive number, not {bandwidth!r}.")
     points = _points(values)
@@ -29,15 +37,15 @@ def kde(data: ArrayLike, bandwidth: float | None = None, bounds: Bounds = (None,
         kernels = local_kernels(points, bulk, _sample_sd(bulk))
     else:
         kernels = Kernels(points, np.full((1, 1), bandwidth), bulk, _sample_sd(bulk))
-    return kernel_curve(kernels, FINE_KNOTS, limits, limits)
+    return kernel_curve(kernels, FINE_KNOTS, limits if walls is None else walls, limits)
 
 
 def empirical(
     data: ArrayLike, tails: str | tuple[str, str] = "gaussian", bounds: Bounds = (None, None)
 ) -> Curve:
     """Fit a smooth empirical cdf, with mass ``1 / 2n`` in each tail."""
-    values, limits = _checked(data, bounds)
-    points = _points(values)
+    values, limits = checked(data, bounds)
+    points = _points(_unrounded(values, limits))
     return empirical_curve(points, _sample_sd(points.bulk()), limits, tail_pair(tails))
 
 
@@ -52,7 +60,8 @@ def as_limits(bounds: Bounds) -> tuple[float, float]:
     return lower, upper
 
 
-def _checked(data: ArrayLike, bounds: Bounds) -> tuple[Array, Array]:
+def checked(data: ArrayLike, bounds: Bounds) -> tuple[Array, Array]:
+    """Return a sample without its NaN, and its limits as ``(1, 2)``, or refuse them."""
     values = np.asarray(data, dtype=float)
     lower, upper = as_limits(bounds)
     if values.ndim != 1:
@@ -65,6 +74,17 @@ def _checked(data: ArrayLike, bounds: Bounds) -> tuple[Array, Array]:
     if values.min() < lower or values.max() > upper:
         raise ValueError(f"data runs from {values.min()} to {values.max()}, outside {bounds}.")
     return values, np.array([[lower, upper]])
+
+
+def _unrounded(values: Array, limits: Array) -> Array:
+    """Spread each tie evenly over the interval that rounds to it, to give it its middle rank."""
+    distinct, counts = np.unique(values, return_counts=True)
+    gaps = np.pad(np.diff(distinct), 1, mode="edge")
+    reach = np.where(counts > 1, np.minimum(gaps[:-1], gaps[1:]) / 2, 0)
+    low, high = ((distinct + side * reach).clip(*limits[0]) for side in (-1, 1))
+    own = np.repeat(np.arange(len(distinct)), counts)
+    rank = np.arange(len(values)) - (np.cumsum(counts) - counts)[own]
+    return low[own] + (high - low)[own] * (rank + 0.5) / counts[own]
 
 
 def _points(values: Array) -> Points:

@@ -127,6 +127,24 @@ def gamma_score(log_x: float, a: float, unused: float) -> Slopes:
 
 
 @jit
+def log_gamma_quantile(z: float, a: float, unused: float) -> Slopes:
+    """Invert `gamma_score`. It is convex, so Newton's method descends from an upper bound."""
+    if math.isinf(z):
+        return z, 0.0, 0.0, 0.0
+    above = max(z, 0.0)
+    log_x = math.log(a + above * (math.sqrt(a) + above / 2))
+    by_x, by_a = 1.0, 0.0
+    for _ in range(100):
+        reached, by_x, by_a, _ = gamma_score(log_x, a, 0.0)
+        if by_x == 0:  # the score stands for infinity
+            return math.copysign(math.inf, z), 0.0, 0.0, 0.0
+        log_x += (z - reached) / by_x
+        if not abs(z - reached) > 1e-9 * (1 + abs(z)):
+            break
+    return log_x, 1 / by_x, -by_a / by_x, 0.0
+
+
+@jit
 def beta_score(log_odds: float, a: float, b: float) -> Slopes:
     """Return the score, under the beta distribution, of the point with these log odds."""
     is_upper = log_odds > math.log((a + 1) / (b + 1))

@@ -112,7 +112,8 @@ class Columns:
         """Flag, in some columns of whole rows, the cells that lie on a censoring limit."""
         blocks, flags = self.covering(columns), []
         for block in blocks:
-            x, flag = block.read(rows), pt.zeros_like(block.read(rows), dtype="bool")
+            x = block.marginal.as_observed(block.read(rows))
+            flag = pt.zeros_like(x, dtype="bool")
             if isinstance(block.marginal, Censored):
                 lower, upper = block.marginal.params
                 flag = (x <= lower) | (x >= upper)
@@ -120,15 +121,23 @@ class Columns:
         return gather(blocks, flags, columns)
 
     def quantile(self, z: Tensor, columns: Sequence[int], extreme: bool = False) -> Tensor:
-        """Turn whole rows of normal scores into the values of some columns."""
-        blocks = self.covering(columns)
-        return gather(blocks, [b.marginal.quantile(b.read(z), extreme) for b in blocks], columns)
+        """Turn whole rows of normal scores into the values of some columns.
+
+        A cell with a NaN parameter, as from a covariate that is missing with it, is NaN.
+        """
+        blocks, cells = self.covering(columns), []
+        for block in blocks:
+            is_defined = block.marginal.is_defined()
+            x = block.marginal.only_for(is_defined).quantile(block.read(z), extreme)
+            cells.append(pt.switch(is_defined, x, np.nan))
+        return gather(blocks, cells, columns)
 
     def checked(self, result: Tensor, rows: Tensor, is_logp: bool = False) -> Tensor:
         """Give a result the checks that the logp of whole rows makes on the parameters."""
         for block in self.blocks:
             x = block.read(rows).type()
-            for node in applys_between([x], [block.marginal.logp(x)]):
+            marginal = block.marginal.only_for(block.marginal.is_defined())
+            for node in applys_between([x], [marginal.logp(x)]):
                 conditions = node.inputs[1:]
                 if isinstance(node.op, CheckParameterValue) and x not in ancestors(conditions):
                     result = check_parameters(
@@ -170,11 +179,13 @@ class Columns:
         blocks, scores = self.covering(columns), []
         no_limit = -np.inf if is_lower else np.inf
         for block in blocks:
-            x = block.read(rows)
+            x = block.marginal.as_observed(block.read(rows))
             x = pt.switch(pt.isnan(x), no_limit, x)
             finite = pt.switch(pt.isinf(x), 0.5, x)
             is_shifted = is_lower and block.marginal.has_atoms
-            z = block.marginal.score(just_below(finite) if is_shifted else finite)
+            z = block.marginal.only_for(~pt.isinf(x)).score(
+                just_below(finite) if is_shifted else finite
+            )
             scores.append(pt.switch(pt.isinf(x), x, _with_infinities(z)))
         return gather(blocks, scores, range(self.count), no_limit)
 
@@ -254,8 +265,9 @@ def _with_infinities(z: Tensor) -> Tensor:
 
 def _evaluate(block: Block, x: Tensor, has_gaps: bool) -> _Cells:
     """Return the limits of each cell's score, and its logp if it is a point or impossible."""
-    marginal = block.marginal
     is_missing = pt.isnan(x)
+    marginal = block.marginal.only_for(~is_missing) if has_gaps else block.marginal
+    x = marginal.as_observed(x)
     is_usable = ~(is_missing | pt.isinf(x))
     # The stand-in is masked out later, but its gradient must be finite: real data are safest.
     stand_in = np.float64(0.5)

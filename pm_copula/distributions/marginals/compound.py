@@ -41,6 +41,7 @@ from pm_copula.distributions.marginals.univariate import (
     just_below,
     parse,
     precise,
+    rounded,
 )
 
 
@@ -131,6 +132,10 @@ class Censored(_Limited):
 class MixtureOfMarginals(Univariate):
     """Weighted components: one in each part, or all along the last axis of a single part."""
 
+    def core_ndims(self) -> list[int | None]:
+        _, *inner = super().core_ndims()
+        return [1, *(None if n is None else n + (len(self.parts) == 1) for n in inner)]
+
     def _each(self, x: Tensor, method: str) -> list[Any]:
         x = x[..., None] if len(self.parts) == 1 else x
         return [getattr(part, method)(x) for part in self.parts]
@@ -188,7 +193,7 @@ def _parse_truncated_normal(op: Any, rv: Tensor) -> Univariate:
 @parse.register(pm.Censored)
 def _parse_censored(op: Any, rv: Tensor) -> Univariate:
     base, lower, upper = rv.owner.inputs
-    return Censored((precise(lower), precise(upper)), (describe(base),))
+    return Censored((rounded(precise(lower)), rounded(precise(upper))), (describe(base),))
 
 
 @parse.register(CustomSymbolicDistRV)

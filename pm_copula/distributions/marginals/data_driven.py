@@ -1,6 +1,7 @@
 """Univariate distributions fitted to data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from pymc.distributions.dist_math import check_icdf_value
 from pymc.distributions.distribution import Continuous, SymbolicRandomVariable
 from pymc.distributions.shape_utils import rv_size_is_none
 from pymc.logprob.transforms import IntervalTransform, Transform
+from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Variable
 from pytensor.tensor.random.utils import normalize_size_param
 
@@ -18,6 +20,7 @@ from pm_copula._compat import draw_with_next_rng
 from pm_copula.closed_form.marginals.curve import Curve
 from pm_copula.closed_form.marginals.one_column import ColumnMarginal
 from pm_copula.closed_form.marginals.smoothing import Bounds, empirical, kde
+from pm_copula.closed_form.marginals.ties import with_point_masses
 from pm_copula.distributions.graphs import as_floatx
 from pm_copula.distributions.internals import (
     default_transform_dispatch,
@@ -27,9 +30,16 @@ from pm_copula.distributions.internals import (
     logprob_dispatch,
     support_point_dispatch,
 )
-from pm_copula.distributions.marginals.log_tails import LOG_ZERO, Tails, Tensor
+from pm_copula.distributions.marginals.log_tails import (
+    LOG_2,
+    LOG_2PI,
+    LOG_ZERO,
+    Tails,
+    Tensor,
+    log_add,
+)
 from pm_copula.distributions.marginals.spline import Tabulated
-from pm_copula.distributions.marginals.univariate import Univariate, parse
+from pm_copula.distributions.marginals.univariate import Univariate, just_below, parse
 
 
 class FittedRV(SymbolicRandomVariable):
@@ -46,7 +56,9 @@ class FittedRV(SymbolicRandomVariable):
     @classmethod
     def rv_op(cls, marginal: ColumnMarginal, *, size: Any = None, rng: Any = None) -> Tensor:
         """Build the variable."""
-        law = Tabulated((), marginal=marginal)
+        # Observed values are rounded to floatX, and must still meet their point masses.
+        atoms = marginal.atoms.astype(pytensor.config.floatX).astype(float)
+        law = Tabulated((), marginal=replace(marginal, atoms=atoms))
         rng = pytensor.shared(np.random.default_rng()) if rng is None else rng
         size = normalize_size_param(size)
         shape = () if rv_size_is_none(size) else pt.basic.infer_static_shape(tuple(size))[1]
@@ -115,6 +127,9 @@ class KDE(Continuous):
         where the data are dense.
     bounds : pair of float or None, optional
         Lower and upper end of the support; None leaves that side open.
+    point_masses : bool, default True
+        Whether repeated values are point masses, with their shares of the sample. Ties that only
+        round a density, with at most 5% of the rows or :math:`\sqrt n` rows each, are smoothed.
 
     Examples
     --------
@@ -135,10 +150,14 @@ class KDE(Continuous):
         data: ArrayLike,
         bandwidth: float | None = None,
         bounds: Bounds = (None, None),
+        point_masses: bool = True,
         **kwargs: Any,
     ) -> Tensor:
         """Create the distribution without adding it to a model."""
-        return super().dist([_continuous(kde(_numbers(data), bandwidth, bounds))], **kwargs)
+        marginal = _fit(
+            data, bounds, point_masses, lambda x, walls: kde(x, bandwidth, bounds, walls)
+        )
+        return super().dist([marginal], **kwargs)
 
 
 class Empirical(Continuous):
@@ -171,6 +190,9 @@ class Empirical(Continuous):
         for the right.
     bounds : pair of float or None, optional
         Lower and upper end of the support. A side with a bound has no tail.
+    point_masses : bool, default True
+        Whether repeated values are point masses, with their shares of the sample. Ties that only
+        round a density, with at most 5% of the rows or :math:`\sqrt n` rows each, are smoothed.
 
     Examples
     --------
@@ -191,10 +213,12 @@ class Empirical(Continuous):
         data: ArrayLike,
         tails: str | tuple[str, str] = "gaussian",
         bounds: Bounds = (None, None),
+        point_masses: bool = True,
         **kwargs: Any,
     ) -> Tensor:
         """Create the distribution without adding it to a model."""
-        return super().dist([_continuous(empirical(_numbers(data), tails, bounds))], **kwargs)
+        marginal = _fit(data, bounds, point_masses, lambda x, walls: empirical(x, tails, bounds))
+        return super().dist([marginal], **kwargs)
 
 
 def _numbers(data: ArrayLike) -> ArrayLike:
@@ -203,8 +227,12 @@ def _numbers(data: ArrayLike) -> ArrayLike:
     return data.compressed() if isinstance(data, np.ma.MaskedArray) and data.ndim == 1 else data
 
 
-def _continuous(curve: Curve) -> ColumnMarginal:
-    return ColumnMarginal(np.empty(0), np.empty(0), curve)
+def _fit(
+    data: ArrayLike, bounds: Bounds, point_masses: bool, smooth: Callable[[Any, Any], Curve]
+) -> ColumnMarginal:
+    if point_masses:
+        return with_point_masses(_numbers(data), bounds, smooth)
+    return ColumnMarginal(np.empty(0), np.empty(0), smooth(_numbers(data), None))
 
 
 def _spread(value: Tensor, size: Tensor) -> Tensor:
@@ -223,7 +251,7 @@ def _parse(op: FittedRV, rv: Tensor) -> Univariate:
 
 @logprob_dispatch.register(FittedRV)
 def _logp(op: FittedRV, values: Sequence[Tensor], rng: Any, size: Tensor, **kwargs: Any) -> Tensor:
-    return as_floatx(op.law.logp(_spread(values[0], size)))
+    return as_floatx(op.law.logp(op.law.as_observed(_spread(values[0], size))))
 
 
 @logcdf_dispatch.register(FittedRV)
@@ -247,7 +275,39 @@ def _median(op: FittedRV, rv: Tensor, rng: Any, size: Tensor) -> Tensor:
     return op.law.quantile(_spread(0.0, size)).astype(rv.dtype)
 
 
+class ScoreTransform(Transform):
+    """Sample a variable's normal score, on which each point mass is an interval."""
+
+    name = "score"
+    ndim_supp = 0
+
+    def __init__(self, law: Tabulated) -> None:
+        self.law = law
+
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        """Return the score; for a point mass, that of its middle."""
+        x = _spread(value, None)
+        sides = zip(self.law.tails(just_below(x)), self.law.tails(x), strict=True)
+        return as_floatx(Tails(*(log_add(*side) - LOG_2 for side in sides)).score())
+
+    def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        """Return the quantile, whose slope is the ratio of the two densities."""
+        fixed = disconnected_grad(_spread(value, None))
+        x = self.law.quantile(fixed)
+        slope = pt.switch(pt.eq(self.law.last_atom(x), x), 0.0, pt.exp(self._log_ratio(fixed, x)))
+        return as_floatx(x + slope * (value - fixed))
+
+    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        """Return what turns the variable's logp into the standard normal's."""
+        return as_floatx(self._log_ratio(value, _spread(self.backward(value), None)))
+
+    def _log_ratio(self, z: Tensor, x: Tensor) -> Tensor:
+        return -(z**2 + LOG_2PI) / 2 - self.law.logp(x)
+
+
 @default_transform_dispatch.register(FittedRV)
 def _default_transform(op: FittedRV, rv: Tensor) -> Transform | None:
+    if op.law.has_atoms:
+        return ScoreTransform(op.law)
     bounds = tuple(None if end is None else np.asarray(end, rv.dtype) for end in op.law.bounds())
     return None if all(end is None for end in bounds) else IntervalTransform(lambda *inputs: bounds)

@@ -29,6 +29,7 @@ LOG_LINEAR = -30  # below exp of this, 1 - exp(-x) equals x to 13 digits
 ndtri_exp = CellOp(each_cell(normal.score_of_tail), __name__, "score_of_tail").apply
 log_ndtr = CellOp(each_cell(normal.tail_of_score), __name__, "tail_of_score").apply
 gamma_score = CellOp(tabulated(incomplete.gamma_score), __name__).apply
+log_gamma_quantile = CellOp(tabulated(incomplete.log_gamma_quantile), __name__).apply
 beta_score = CellOp(tabulated(incomplete.beta_score), __name__).apply
 negative_binomial_score = CellOp(each_cell(incomplete.negative_binomial_score), __name__).apply
 skew_normal_score = CellOp(tabulated(boxes.skew_normal_score), __name__).apply

@@ -41,7 +41,9 @@ def _inside_rearrangement(function: Callable[[Tensor], Tensor], p: Tensor) -> Te
     joins_integers = isinstance(op, Join) and not all(
         data or x.ndim == 0 for x, data in zip(inputs, is_data, strict=True)
     )
-    if not isinstance(op, REARRANGING) or not p.dtype.startswith("float") or joins_integers:
+    chooses = isinstance(op, ps.Switch) and is_data == [False, True, True]
+    rearranges = chooses or (isinstance(op, REARRANGING) and not joins_integers)
+    if not (rearranges and p.dtype.startswith("float")):
         return None
     changed = [
         function(x).astype(p.dtype) if data else x for x, data in zip(inputs, is_data, strict=True)

@@ -20,7 +20,6 @@ from pm_copula.distributions.marginals.log_tails import (
     LOG_2PI,
     LOG_LINEAR,
     LOG_ZERO,
-    SQRT_2,
     TINY,
     Tails,
     Tensor,
@@ -29,6 +28,7 @@ from pm_copula.distributions.marginals.log_tails import (
     gamma_score,
     half_normal_tails,
     log_add,
+    log_gamma_quantile,
     log_ndtr,
     log_subtract,
     log_sum,
@@ -129,11 +129,6 @@ def _kumaraswamy(x: Tensor, a: Tensor, b: Tensor) -> Tails:
     log_power = a * pt.log(x)
     log_hazard = pt.log(-pt.log1mexp(pt.maximum(log_power, LOG_LINEAR)))
     return exponential_tails(pt.log(b) + pt.switch(log_power < LOG_LINEAR, log_power, log_hazard))
-
-
-def _gamma_quantile(z: Tensor, shape: Tensor) -> Tensor:
-    tail = pt.erfc(pt.abs(z) / SQRT_2) / 2
-    return pt.switch(z < 0, pt.gammaincinv(shape, tail), pt.gammainccinv(shape, tail))
 
 
 def _levels(p: Tensor) -> Tensor:
@@ -258,8 +253,8 @@ LOGP: dict[type, Callable] = {
 # Families whose quantile is known as a function of the score, and so keeps the upper tail.
 QUANTILE: dict[type, Callable] = {
     pm.Exponential: lambda z, scale: -scale * normal_tails(z).above,
-    pm.Gamma: lambda z, alpha, scale: scale * _gamma_quantile(z, alpha),
-    pm.InverseGamma: lambda z, alpha, beta: beta / _gamma_quantile(-z, alpha),
+    pm.Gamma: lambda z, alpha, scale: scale * pt.exp(log_gamma_quantile(z, alpha)),
+    pm.InverseGamma: lambda z, alpha, beta: beta * pt.exp(-log_gamma_quantile(-z, alpha)),
     pm.LogNormal: lambda z, mu, sigma: pt.exp(mu + sigma * z),
     pm.Normal: lambda z, mu, sigma: mu + sigma * z,
     pm.Bernoulli: lambda z, p: (z > _logistic(-log_odds(p)).score()).astype("float64"),

@@ -31,7 +31,8 @@ def check_support(marginals: Columns, rows: np.ndarray, names: Sequence[Hashable
 
 def _tests(marginal: Univariate, x: Tensor) -> Iterator[tuple[Tensor, str]]:
     """Yield flags of the cells that are impossible, each with the reason and the remedy."""
-    lower, upper = marginal.bounds()
+    x = marginal.as_observed(x)
+    lower, upper = (end if end is None else marginal.as_observed(end) for end in marginal.bounds())
     yield pt.isinf(x), f"which is not finite. {RECODE}"
     if lower is not None:
         yield x < lower, f"below the support of its marginal. {RECODE}"

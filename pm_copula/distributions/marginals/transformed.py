@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pytensor import config
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
@@ -23,9 +24,11 @@ from pm_copula.distributions.marginals.univariate import (
     just_below,
     parse,
     precise,
+    rounded,
 )
 
-ROUNDING = 1e-12  # how far, relatively, undoing a function may miss a point mass
+# How far, relatively, undoing a function may miss a point mass.
+ROUNDING = {"float64": 1e-12, "float32": 5e-7}
 
 
 class MonotoneMap(NamedTuple):
@@ -113,8 +116,8 @@ class Transformed(Univariate):
         is_under, is_over = x <= self.step.image[0], x >= self.step.image[1]
         y = self.step.inverse(pt.switch(is_under | is_over, 0.5, x), c)
         if base.has_atoms:  # rounding must not move x to the other side of a point mass
-            atom = base.last_atom(y + ROUNDING * (1 + pt.abs(y)))
-            image = self.step.forward(pt.switch(pt.isinf(atom), 1.0, atom), c)
+            atom = base.last_atom(y + ROUNDING[config.floatX] * (1 + pt.abs(y)))
+            image = rounded(self.step.forward(pt.switch(pt.isinf(atom), 1.0, atom), c))
             short = pt.switch(image > x, pt.minimum(y, just_below(atom)), pt.maximum(y, atom))
             y = pt.switch(pt.isinf(atom), y, pt.switch(pt.eq(image, x), atom, short))
         return y, is_under, is_over
@@ -139,7 +142,7 @@ class Transformed(Univariate):
 
     def last_atom(self, x: Tensor) -> Tensor:
         atom = self.parts[0].last_atom(self._undo(x)[0])
-        return pt.switch(pt.isinf(atom), -np.inf, self.step.forward(atom, self.params[0]))
+        return pt.switch(pt.isinf(atom), -np.inf, rounded(self.step.forward(atom, self.params[0])))
 
     def quantile(self, z: Tensor, extreme: bool = False) -> Tensor:
         y = self.parts[0].quantile(self._if_falling(-z, z), extreme)

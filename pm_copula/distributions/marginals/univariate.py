@@ -23,7 +23,7 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.type_other import NoneConst
 
-from pm_copula.distributions.graphs import is_random_variable, last_length, with_width
+from pm_copula.distributions.graphs import as_floatx, is_random_variable, last_length, with_width
 from pm_copula.distributions.marginals.log_tails import (
     LOG_ZERO,
     SQRT_2,
@@ -34,6 +34,7 @@ from pm_copula.distributions.marginals.log_tails import (
     normal_tails,
     saturated_score,
 )
+from pm_copula.distributions.marginals.missing import only_where, varies
 from pm_copula.distributions.marginals.pymc_families import (
     LOGP,
     QUANTILE,
@@ -68,6 +69,27 @@ class Univariate(ABC):
         """Return a copy that takes its parameters, in the order of `flatten`, from an iterator."""
         own = tuple(next(params) for _ in self.params)
         return replace(self, params=own, parts=tuple(part.bind(params) for part in self.parts))
+
+    def core_ndims(self) -> list[int | None]:
+        """For each of `flatten`, count the last axes that belong to one cell; None if unknown."""
+        return [*[0] * len(self.params), *(n for part in self.parts for n in part.core_ndims())]
+
+    def only_for(self, is_needed: Tensor) -> Self:
+        """Return a copy in which the other cells' parameters, even NaN, have no effect."""
+        pairs = zip(self.flatten(), self.core_ndims(), strict=True)
+        return self.bind(p if n is None else only_where(is_needed, p, n) for p, n in pairs)
+
+    def is_defined(self) -> Tensor:
+        """Flag the cells that have no NaN among the parameters which vary from cell to cell."""
+        is_defined = pt.as_tensor(np.True_)
+        for param, core in zip(self.flatten(), self.core_ndims(), strict=True):
+            if core is not None and varies(param, core):
+                is_defined &= ~pt.isnan(param).any(tuple(range(param.ndim - core, param.ndim)))
+        return is_defined
+
+    def as_observed(self, x: Tensor) -> Tensor:
+        """Round values as the point masses are rounded."""
+        return rounded(x) if self.has_atoms else x
 
     @property
     def has_density(self) -> bool:
@@ -120,7 +142,11 @@ class Univariate(ABC):
         brackets = pytensor.scan(halve, outputs_info=start, n_steps=steps, return_updates=False)
         low, high = (position(ends[-1]) for ends in brackets)
         atom = self.last_atom(high)
-        return pt.switch(atom >= low, atom, high)
+        x = pt.switch(atom >= low, atom, high)
+        # A bracket that has kept one of its first ends holds no quantile: that lies beyond it.
+        lower, upper = self.bounds()
+        x = pt.switch(pt.eq(brackets[0][-1], -reach), -np.inf if lower is None else lower, x)
+        return pt.switch(pt.eq(brackets[1][-1], reach), np.inf if upper is None else upper, x)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,6 +163,11 @@ class Family(Univariate):
     @property
     def has_atoms(self) -> bool:
         return self.is_integer
+
+    def core_ndims(self) -> list[int | None]:
+        if isinstance(self.op, RandomVariable):
+            return list(self.op.ndims_params)
+        return [0 if hasattr(self.op, "rv_op") else None] * len(self.params)
 
     @cached_property
     def rv(self) -> Tensor:
@@ -258,8 +289,16 @@ class PointMass(Univariate):
 
 
 def just_below(x: Tensor) -> Tensor:
-    """Step down by a rounding error, which turns ``P(X <= x)`` into ``P(X < x)``."""
-    return x - pt.maximum(pt.abs(x) * np.finfo(float).eps, TINY)
+    """Step down to the next number of floatX, which turns ``P(X <= x)`` into ``P(X < x)``."""
+    # JAX computes in floatX, whatever the graph says. This step rounds to one place at any x.
+    limits = np.finfo(pytensor.config.floatX)
+    step, least = np.float64(0.6 * limits.eps), np.float64(max(TINY, 1e3 * limits.tiny))
+    return x - pt.maximum(pt.abs(x) * step, least)
+
+
+def rounded(x: Tensor) -> Tensor:
+    """Round to floatX as PyMC rounds observed values, so that they still meet their point mass."""
+    return as_floatx(x).astype("float64")
 
 
 def precise(x: Tensor) -> Tensor:
@@ -309,7 +348,7 @@ def parse(op: Any, rv: Tensor) -> Univariate:
 
 @parse.register(pm.DiracDelta)
 def _parse_point_mass(op: Any, rv: Tensor) -> Univariate:
-    return PointMass((precise(rv.owner.inputs[-1]),))
+    return PointMass((rounded(precise(rv.owner.inputs[-1])),))
 
 
 def _new_rng() -> Any:

@@ -68,3 +68,13 @@ def test_the_skew_normals_thin_tail(x, alpha):
     expected = special.ndtri_exp(log_density(x) + np.log(area))
     found = run(log_tails.skew_normal_score, [x, -x], [alpha, -alpha], 0)[0]
     np.testing.assert_allclose(found, [expected, -expected], rtol=1e-8)
+
+
+@given(st.floats(-6, 12).map(np.exp))
+def test_the_gamma_quantile_at_any_depth(a):
+    z = np.r_[Z, -1e4, -200, -40, 40, 200, 1e4]
+    log_x, by_z, by_a, _ = run(log_tails.log_gamma_quantile, z, a, 0)
+    back, by_x, score_by_a, _ = run(log_tails.gamma_score, log_x, a, 0)
+    np.testing.assert_allclose(back, z, rtol=1e-9, atol=1e-9)
+    np.testing.assert_allclose(by_z * by_x, 1, rtol=1e-6)
+    np.testing.assert_allclose(by_a, -score_by_a / by_x, rtol=1e-6)

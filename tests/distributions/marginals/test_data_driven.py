@@ -11,6 +11,7 @@ from scipy import special, stats
 import pm_copula as pmc
 from pm_copula.closed_form.marginals.one_column import ColumnMarginal
 from pm_copula.closed_form.marginals.smoothing import empirical, kde
+from pm_copula.distributions.evaluation import log_density_function
 from pm_copula.distributions.marginals.data_driven import Fitted
 
 pytestmark = pytest.mark.usefixtures("interpreted")
@@ -154,3 +155,66 @@ def test_point_masses_are_intervals(marginal):
 def test_data_must_be_numbers():
     with pytest.raises(TypeError, match="not a tensor"):
         pmc.KDE.dist(pt.dvector())
+
+
+TIED = {
+    "zeros": lambda z: (np.exp(z) - 1.3).clip(0),
+    "counts": lambda z: stats.poisson(0.8).ppf(special.ndtr(z)),
+    "top-coded": lambda z: z.clip(max=0.25),
+    "halves": lambda z: np.round(2 * z) / 2,
+    "binary": lambda z: 1.0 * (z > 1),
+    "rounded": lambda z: np.round(-np.log(special.ndtr(-z)) / 0.04 - 0.5),
+}
+SCORES = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.7], [0.7, 1]], 1500)
+
+
+@pytest.mark.parametrize("family", [pmc.KDE, pmc.Empirical])
+@pytest.mark.parametrize("column", TIED)
+def test_ties_keep_the_correlation(family, column):
+    tied, rho = TIED[column](SCORES[:, 0]), pt.dscalar()
+    joint = pmc.GaussianCopula.dist(
+        [family.dist(tied), pm.Normal.dist()], rho + (1 - rho) * np.eye(2)
+    )
+    logp = pytensor.function([rho], pm.logp(joint, np.c_[tied, SCORES[:, 1]]).sum())
+    assert logp(0.7) > max(logp(0.62), logp(0.78))
+
+
+@pytest.mark.parametrize("family", [pmc.KDE, pmc.Empirical])
+@pytest.mark.parametrize("column", ["zeros", "counts", "top-coded"])
+def test_ties_keep_their_shares_and_rule_nothing_out(family, column):
+    tied = TIED[column](SCORES[:, 0])
+    mode, count = stats.mode(tied)
+    logp = pm.logp(family.dist(tied), [mode, 9]).eval()
+    assert np.exp(logp[0]) == pytest.approx(count / len(tied), rel=1e-3) and logp[1] > -np.inf
+    draws = pm.draw(family.dist(tied, size=5000), random_seed=0)
+    assert stats.ks_2samp(draws, tied).statistic < 0.025
+
+
+@pytest.mark.parametrize("family", [pmc.KDE, pmc.Empirical])
+def test_rounding_leaves_a_density(family):
+    grid = np.linspace(-9, 9, 20_001)
+    for dist in (
+        family.dist(SCORES[:, 0].round(1)),
+        family.dist(SCORES[:, 0].round(), point_masses=False),
+    ):
+        assert np.trapezoid(np.exp(pm.logp(dist, grid).eval()), grid) == pytest.approx(1, abs=1e-3)
+
+
+def test_a_prior_with_point_masses_is_sampled_by_its_score(finite_differences):
+    tied = TIED["zeros"](SCORES[:, 0])
+    with pm.Model() as model:
+        amount = pmc.KDE("amount", tied)
+        pm.Normal("y", amount, observed=1.0)
+    [value] = model.replace_rvs_by_values([amount])
+    function = pytensor.function(model.value_vars, [model.logp(), model.dlogp(), value])
+    assert function(model.initial_point()["amount_score__"])[2] == 0
+    for z in (-1.0, 0.9, 2.0):
+        logp, slope, x = function(z)
+        assert x == pytest.approx(np.quantile(tied, special.ndtr(z)), rel=0.1)
+        assert logp == pytest.approx(stats.norm.logpdf([z, x - 1]).sum())
+        assert slope[0] == pytest.approx(finite_differences(lambda z: function(z)[0], z), rel=1e-5)
+
+
+def test_a_target_prior_needs_a_density():
+    with pytest.raises(ValueError, match="point_masses=False"):
+        log_density_function(pmc.KDE.dist(TIED["counts"](SCORES[:, 0])))

@@ -34,6 +34,7 @@ PANEL = 0.55
 # Plackett's integral is exact in absolute terms, so smaller probabilities are integrated in logs.
 SMALLEST_PAIR = 1e-5
 SMALLEST_TRIPLE = 1e-7
+LEAST_PLAIN_LOG = -300.0  # of a probability, beside which one that underflows is nothing
 STEEPEST = 6.0  # the fall of a log integrand that one panel follows to 10 digits
 NEGLIGIBLE = 30.0  # the fall at which the integration stops
 NARROW_PANELS = 100  # after so many, the panels grow whatever the correlation
@@ -151,9 +152,48 @@ _pair_integral = _integral(_pair_edge)
 
 
 @jit
+def _pair_dependence(a: Interval, b: Interval, ab: float) -> float:
+    """Do as `_dependence` does for two variables, whose integrand needs no roots or logs.
+
+    With w² = (1 + r) / (1 - r), a corner's density times dr is
+    ``exp(-((x - y)² (1 + w²) + (x + y)² (1 + 1 / w²)) / 8) dw / (π (1 + w²))``.
+    """
+    if not abs(ab) < 1:
+        return math.nan
+    reach = math.log((1 + ab) / (1 - ab)) / 2
+    panels = int(abs(reach) / PANEL) + 1
+    step = math.exp(reach / (2 * panels))
+    # About a panel's centre, w = centre (1 + u) / (1 - u) spaces the nodes nearly evenly in log w.
+    half = (step - 1) / (step + 1)
+    centre, total = step, 0.0
+    for _ in range(panels):
+        for node in range(len(_NODES)):
+            u = half * (2 * _NODES[node] - 1)
+            top, bottom = (centre * (1 + u)) ** 2, (1 - u) ** 2
+            along, across = (1 + bottom / top) / 8, (1 + top / bottom) / 8
+            corners = _corners(a, b, along, across, 0.0)
+            total += _WEIGHTS[node] * centre * corners / (top + bottom)
+        centre *= step * step
+    return 4 * half * total / math.pi
+
+
+@jit
+def _corners(a: Interval, b: Interval, along: float, across: float, log_unit: float) -> float:
+    """Sum a normal kernel over a rectangle's corners, with their signs, over ``exp(log_unit)``."""
+    total = 0.0
+    for i in range(2):
+        for j in range(2):
+            x, y = a[i], b[j]
+            if not (math.isinf(x) or math.isinf(y)):
+                exponent = -((x + y) ** 2) * along - (x - y) ** 2 * across
+                total += (1 if i == j else -1) * math.exp(exponent - log_unit)
+    return total
+
+
+@jit
 def log_pair(a: Interval, b: Interval, ab: float) -> float:
     """Return the log probability of a rectangle."""
-    p = mass(a) * mass(b) + _dependence(a, b, WHOLE_LINE, ab, 0.0, 0.0)
+    p = mass(a) * mass(b) + _pair_dependence(a, b, ab)
     return math.log(p) if p > SMALLEST_PAIR else _pair_integral(a, b, WHOLE_LINE, ab, 0.0, 0.0)
 
 
@@ -175,64 +215,87 @@ def _log_triple(a: Interval, b: Interval, c: Interval, ab: float, ac: float, bc:
 
 @jit
 def _side(ends: Array, cov: Array, i: int) -> Interval:
-    if i >= len(cov):
-        return WHOLE_LINE
     return _standardised((ends[0, i], ends[1, i]), 0.0, math.sqrt(cov[i, i]))
 
 
 @jit
 def _correlation(cov: Array, i: int, j: int) -> float:
-    return cov[i, j] / math.sqrt(cov[i, i] * cov[j, j]) if max(i, j) < len(cov) else 0.0
+    return cov[i, j] / math.sqrt(cov[i, i] * cov[j, j])
 
 
 @jit
-def _log_one_or_two(
-    a: Interval, b: Interval, c: Interval, ab: float, ac: float, bc: float
-) -> float:
-    return log_mass(a) if b[0] == -INF and b[1] == INF else log_pair(a, b, ab)
+def _fill_diagonal(ends: Array, cov: Array, by_ends: Array, by_cov: Array) -> None:
+    """Complete a gradient: scaling a variable together with its limits changes nothing."""
+    for i in range(len(cov)):
+        by_scale = 0.0
+        for end in range(2):
+            if not math.isinf(ends[end, i]):
+                by_scale += by_ends[end, i] * ends[end, i]
+        for other in range(len(cov)):
+            if other != i:
+                by_scale += 2 * by_cov[i, other] * cov[i, other]
+        by_cov[i, i] = -by_scale / (2 * cov[i, i])
 
 
-def _box(log_probability: Kernel, log_edge: Kernel, size: int) -> Kernel:
-    @jit
-    def box(ends: Array, cov: Array, by_ends: Array, by_cov: Array, has_gradient: bool) -> float:
-        k = len(cov)
-        sides = _side(ends, cov, 0), _side(ends, cov, 1), _side(ends, cov, 2)
-        opposite = _correlation(cov, 1, 2), _correlation(cov, 0, 2), _correlation(cov, 0, 1)
-        log_p = log_probability(sides[0], sides[1], sides[2], opposite[2], opposite[1], opposite[0])
-        if not has_gradient:
-            return log_p
+@jit
+def _pair_edge_over(x: float, b: Interval, ab: float, log_p: float) -> float:
+    """Return ``exp(_pair_edge - log_p)``, without logs where nothing can underflow."""
+    if math.isinf(x):
+        return 0.0
+    given = _standardised(b, ab * x, _rest(ab))
+    if log_p > LEAST_PLAIN_LOG:
+        return math.exp(log_pdf(x) - log_p) * mass(given)
+    return math.exp(log_pdf(x) + log_mass(given) - log_p)
 
-        for i in range(k):
-            for j in range(i):
-                third = 3 - i - j
-                a, b, c = sides[i], sides[j], sides[third]
-                slope = _by_correlation(a, b, c, opposite[third], opposite[j], opposite[i], log_p)
-                by_cov[i, j] = by_cov[j, i] = slope / (2 * math.sqrt(cov[i, i] * cov[j, j]))
-        for i in range(k):
-            j = (i + 1) % size
-            third = 3 - i - j
-            b, c = sides[j], sides[third]
-            # Scaling a variable together with its limits changes nothing, which gives the diagonal.
-            by_scale = 0.0
-            for end in range(2):
-                by_ends[end, i] = 0.0
-                if not math.isinf(sides[i][end]):
-                    edge = log_edge(sides[i][end], b, c, opposite[third], opposite[j], opposite[i])
-                    by_ends[end, i] = (2 * end - 1) * math.exp(edge - log_p) / math.sqrt(cov[i, i])
-                    by_scale += by_ends[end, i] * ends[end, i]
-            for other in range(k):
-                if other != i:
-                    by_scale += 2 * by_cov[i, other] * cov[i, other]
-            by_cov[i, i] = -by_scale / (2 * cov[i, i])
+
+@jit
+def box_of_two(ends: Array, cov: Array, by_ends: Array, by_cov: Array, has_gradient: bool) -> float:
+    """Return the log probability of one or two centred normals: ``ends`` (2, k), ``cov`` (k, k).
+
+    With ``has_gradient`` it writes the derivatives to ``by_ends`` and the symmetric ``by_cov``.
+    """
+    k = len(cov)
+    a, b, ab = _side(ends, cov, 0), WHOLE_LINE, 0.0
+    if k == 2:
+        b, ab = _side(ends, cov, 1), _correlation(cov, 0, 1)
+    log_p = log_pair(a, b, ab) if k == 2 else log_mass(a)
+    if not has_gradient:
         return log_p
 
-    return box
+    for i in range(k):
+        own, other = (b, a) if i else (a, b)
+        sd = math.sqrt(cov[i, i])
+        by_ends[0, i] = -_pair_edge_over(own[0], other, ab, log_p) / sd
+        by_ends[1, i] = _pair_edge_over(own[1], other, ab, log_p) / sd
+    if k == 2:
+        slope = _corners(a, b, 0.25 / (1 + ab), 0.25 / (1 - ab), log_p) / (2 * math.pi * _rest(ab))
+        by_cov[0, 1] = by_cov[1, 0] = slope / (2 * math.sqrt(cov[0, 0] * cov[1, 1]))
+    _fill_diagonal(ends, cov, by_ends, by_cov)
+    return log_p
 
 
-# Each takes ``ends`` (2, k) and ``cov`` (k, k) of centred normals, and returns the log probability.
-# With ``has_gradient`` it writes the derivatives to ``by_ends`` and the symmetric ``by_cov``.
-box_of_two = _box(_log_one_or_two, _pair_edge, 2)
-box_of_three = _box(_log_triple, _triple_edge, 3)
+@jit
+def box_of_three(
+    ends: Array, cov: Array, by_ends: Array, by_cov: Array, has_gradient: bool
+) -> float:
+    """Do as `box_of_two` does, for three."""
+    sides = _side(ends, cov, 0), _side(ends, cov, 1), _side(ends, cov, 2)
+    opposite = _correlation(cov, 1, 2), _correlation(cov, 0, 2), _correlation(cov, 0, 1)
+    log_p = _log_triple(sides[0], sides[1], sides[2], opposite[2], opposite[1], opposite[0])
+    if not has_gradient:
+        return log_p
+
+    for i in range(3):
+        j, third = (i + 1) % 3, (i + 2) % 3
+        a, b, c = sides[i], sides[j], sides[third]
+        ab, ac, bc = opposite[third], opposite[j], opposite[i]
+        slope = _by_correlation(a, b, c, ab, ac, bc, log_p)
+        by_cov[i, j] = by_cov[j, i] = slope / (2 * math.sqrt(cov[i, i] * cov[j, j]))
+        for end in range(2):
+            edge = -INF if math.isinf(a[end]) else _triple_edge(a[end], b, c, ab, ac, bc)
+            by_ends[end, i] = (2 * end - 1) * math.exp(edge - log_p) / math.sqrt(cov[i, i])
+    _fill_diagonal(ends, cov, by_ends, by_cov)
+    return log_p
 
 
 @jit

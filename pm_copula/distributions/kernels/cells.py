@@ -81,8 +81,8 @@ def _loop(function: Kernel, fill: Kernel) -> Kernel:
         rows = _length(x.shape[0], a.shape[0], b.shape[0])
         columns = _length(x.shape[1], a.shape[1], b.shape[1])
         out = np.empty((4, rows, columns))
+        is_done = np.zeros(rows)  # cleared as it is read, because columns may be many and short
         for j in range(columns):
-            is_done = np.zeros(rows, np.bool_)
             if len(x) > NODES * PANELS and _is_constant(a, j) and _is_constant(b, j):
                 fill(x, j, _at(a, 0, j), _at(b, 0, j), out, is_done)
             for i in range(rows):
@@ -90,6 +90,7 @@ def _loop(function: Kernel, fill: Kernel) -> Kernel:
                     found = function(_at(x, i, j), _at(a, i, j), _at(b, i, j))
                     for part in range(4):
                         out[part, i, j] = found[part]
+                is_done[i] = False
         return out[0], out[1], out[2], out[3]
 
     return loop

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -18,15 +18,17 @@ from pytensor.link.numba.cache import compile_numba_function_src
 Function = TypeVar("Function", bound=Callable)
 Kernel: TypeAlias = Callable[..., Any]
 
+# Fast maths would undo the care taken over rounding.
+ARITHMETIC: dict[str, Any] = {"error_model": "numpy", "fastmath": False}
+
 
 def jit(function: Function, allocates: bool = False) -> Function:
     """Let compiled code call a function. Called from Python, it stays plain Python."""
     # Numba links by name, so closures over different functions must not share one.
     for cell in function.__closure__ or ():
         function.__qualname__ += f"_{getattr(cell.cell_contents, '__qualname__', '')}"
-    # Fast maths would undo the care taken over rounding, and counting references to arrays would
-    # cost as much as the mathematics.
-    return register_jitable(error_model="numpy", fastmath=False, _nrt=allocates)(function)
+    # Counting references to arrays would cost as much as the mathematics.
+    return register_jitable(**ARITHMETIC, _nrt=allocates)(function)
 
 
 def jit_allocating(function: Function) -> Function:
@@ -34,13 +36,20 @@ def jit_allocating(function: Function) -> Function:
     return jit(function, allocates=True)
 
 
-def _digest(paths: Iterable[Path]) -> str:
-    return sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()
+def _kernel_source() -> str:
+    """Hash the files that can hold compiled code."""
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+    compiled = (source for source in sources if b"@jit" in source or b"numba" in source)
+    return sha256(b"".join(compiled)).hexdigest()
 
 
 # The package may be upgraded while this process runs, so its files are read as they are imported.
-_FOLDER = Path(__file__).parent
-_FIRST_SOURCE = _digest(_FOLDER.glob("*.py"))
+_FIRST_SOURCE = _kernel_source()
+
+
+@cache
+def _source_at_import(module: str) -> tuple[str, str, bytes]:
+    return _FIRST_SOURCE, _kernel_source(), Path(inspect.getfile(sys.modules[module])).read_bytes()
 
 
 @cache
@@ -49,8 +58,8 @@ def fingerprint(kernel: Kernel, module: str) -> str:
 
     Call it first while that module is imported.
     """
-    source = _digest([*_FOLDER.glob("*.py"), Path(inspect.getfile(sys.modules[module]))])
-    return sha256(repr((module, kernel.__qualname__, _FIRST_SOURCE, source)).encode()).hexdigest()
+    identity = module, kernel.__qualname__, _source_at_import(module)
+    return sha256(repr(identity).encode()).hexdigest()
 
 
 @cache
@@ -59,8 +68,11 @@ def compiled(kernel: Kernel, module: str) -> Kernel:
     key = fingerprint(kernel, module)
     name, arguments = f"kernel_{key[:16]}", ", ".join(inspect.signature(kernel).parameters)
     source = f"def {name}({arguments}): return kernel({arguments})"
-    entry = compile_numba_function_src(source, name, globals() | {"kernel": kernel}, cache_key=key)
-    return numba.njit(entry, cache=config.numba__cache, nogil=True, no_cfunc_wrapper=True)  # type: ignore[call-overload]
+    # Called and not inlined, the kernel would be optimised twice.
+    scope = globals() | {"kernel": numba.njit(kernel, inline="always")}
+    entry = compile_numba_function_src(source, name, scope, cache_key=key)
+    options = {"nogil": True, "no_cfunc_wrapper": True, **ARITHMETIC}
+    return numba.njit(entry, cache=config.numba__cache, **options)  # type: ignore[call-overload]
 
 
 def by_address(dispatcher: Any, ndims: Sequence[int]) -> Kernel:

@@ -172,9 +172,10 @@ def beta_score(log_odds: float, a: float, b: float) -> Slopes:
 @jit
 def negative_binomial_score(log_odds: float, n: float, k: float) -> Slopes:
     """Return the score of at most k failures before n successes; k has no derivative."""
-    log_p = -_softplus(-log_odds)
+    lesser_odds = math.exp(-abs(log_odds))
+    log_p = min(log_odds, 0.0) - math.log1p(lesser_odds)
     if k < MOST_SUMMED and n * log_p > -LARGEST_LOG:
-        q = math.exp(log_p - log_odds)
+        q = (lesser_odds if log_odds > 0 else 1.0) / (1 + lesser_odds)
         # Each mass is taken over the first, which is pⁿ.
         term, total, harmonic, total_by_n = 1.0, 1.0, 0.0, 0.0
         for j in range(int(k)):

@@ -9,6 +9,7 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.scipy.special import log_ndtr, ndtri
 from pytensor.link.jax.dispatch import jax_funcify
+from pytensor.tensor.basic import Split
 
 from pm_copula.distributions.kernels.normal import DEEP, LOG_ROOT_2PI
 from pm_copula.distributions.kernels.ops import CellOp, KernelOp, RowOp
@@ -117,3 +118,13 @@ def _rows(op: RowOp, **kwargs: Any) -> Callable:
         lambda inputs, weights: tuple(_call(op.gradient, weights, *inputs)[1:]),
     )
     return call
+
+
+_pytensor_split = jax_funcify.dispatch(Split)
+
+
+@jax_funcify.register(Split)
+def _split(op: Split, **kwargs: Any) -> Callable:
+    """Let a copula's gradient be vectorised: PyTensor's own list is refused by `jnp.vectorize`."""
+    split = _pytensor_split(op, **kwargs)
+    return split if op.len_splits == 1 else lambda *inputs: tuple(split(*inputs))

@@ -34,12 +34,15 @@ JAX_OPS = "pm_copula.distributions.kernels.jax_ops"
 _OPS: dict[tuple[str, str, str], "KernelOp"] = {}
 
 
-def _find(key: tuple[str, str, str], with_jax: bool = False) -> "KernelOp":
-    # A sampler's workers link a pickled graph without rewriting it, so `_load_jax_ops` never runs.
-    if with_jax and find_spec("jax"):
-        import_module(JAX_OPS)
+def _find(key: tuple[str, str, str]) -> "KernelOp":
     import_module(key[0])
     return _OPS[key]
+
+
+def _with_jax_ops(make: Callable, arguments: tuple) -> "KernelOp":
+    if find_spec("jax"):
+        import_module(JAX_OPS)
+    return make(*arguments)
 
 
 class KernelOp(Op):
@@ -65,7 +68,11 @@ class KernelOp(Op):
         return super().__call__(*inputs, **kwargs)
 
     def __reduce__(self) -> tuple:
-        return _find, (self.key, JAX_OPS in sys.modules)
+        return _find, (self.key,)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple:
+        # A sampler's workers link a pickled graph without the rewrite that loads `jax_ops`.
+        return (_with_jax_ops, self.__reduce__()) if JAX_OPS in sys.modules else self.__reduce__()
 
     def shapes(self, *shapes: tuple) -> list[tuple]:
         """Return the outputs' shapes, given the inputs'."""

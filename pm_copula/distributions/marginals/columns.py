@@ -117,8 +117,8 @@ class Columns:
             if isinstance(block.marginal, Censored):
                 lower, upper = block.marginal.params
                 flag = (x <= lower) | (x >= upper)
-            flags.append(flag)
-        return gather(blocks, flags, columns)
+            flags.append(flag.astype("float64"))
+        return gather(blocks, flags, columns) > 0
 
     def quantile(self, z: Tensor, columns: Sequence[int], extreme: bool = False) -> Tensor:
         """Turn whole rows of normal scores into the values of some columns.
@@ -172,7 +172,7 @@ class Columns:
             bounded_above=atoms,
         )
         pairs = zip(blocks, cells, strict=True)
-        return pt.add(*(b.widen(each.logp).sum(-1) for b, each in pairs)), scores
+        return pt.add(*(c.logp.sum(-1) if b.is_vector else c.logp for b, c in pairs)), scores
 
     def limit_scores(self, rows: Tensor, columns: Sequence[int], is_lower: bool) -> Tensor:
         """Return the scores of limits that belong to their intervals. NaN is no limit."""
@@ -247,8 +247,16 @@ def gather(
 ) -> Tensor:
     """Join a result of each block into some columns, with ``fill`` in those that none holds."""
     held = [j for block in blocks for j in block.columns]
-    widened = [block.widen(x) for block, x in zip(blocks, cells, strict=True)]
-    return spread(with_width(pt.concatenate(widened, axis=-1), len(held)), held, columns, fill)
+    joined = blocks[0].widen(cells[0])
+    if len(blocks) > 1:
+        # Adding into place, and its gradient, compile seconds faster than concatenating.
+        dtype = np.result_type(*(x.dtype for x in cells)).name
+        joined = pt.zeros((*shape_of(joined)[:-1], len(held)), dtype=dtype)
+        for block, x in zip(blocks, cells, strict=True):
+            start = held.index(block.columns[0])
+            place = slice(start, start + len(block.columns)) if block.is_vector else start
+            joined = joined[..., place].inc(x)
+    return spread(with_width(joined, len(held)), held, columns, fill)
 
 
 def _join(blocks: list[Block]) -> Block:

@@ -33,6 +33,7 @@ from pm_copula.distributions.marginals.log_tails import (
     log_subtract,
     log_sum,
     magnitude,
+    ndtri_exp,
     negative_binomial_score,
     normal_tails,
     safe_log,
@@ -77,6 +78,11 @@ def _linear(below: Tensor, above: Tensor) -> Tails:
 
 def _logistic(x: Tensor) -> Tails:
     return Tails(-pt.softplus(-x), -pt.softplus(x))
+
+
+def _logistic_score(x: Tensor) -> Tensor:
+    z = ndtri_exp(pt.maximum(-pt.softplus(magnitude(x)), LOG_ZERO))
+    return pt.switch(x < 0, z, -z)
 
 
 def _skew_student_t(x: Tensor, a: Tensor, b: Tensor, mu: Tensor, sigma: Tensor) -> Tensor:
@@ -198,7 +204,7 @@ SUPPORT: dict[type, Callable[..., Bounds]] = {
     pm.Wald: lambda mu, lam, alpha: (alpha, None),
 }
 
-# Each family is in either TAILS or SCORE, whichever is the more direct.
+# Each family is in TAILS or SCORE, whichever is the more direct, or in both if each is.
 TAILS: dict[type, Callable[..., Tails]] = {
     pm.AsymmetricLaplace: _asymmetric_laplace,
     pm.Cauchy: _cauchy,
@@ -235,6 +241,7 @@ SCORE: dict[type, Callable] = {
     pm.SkewNormal: lambda x, mu, sigma, alpha: skew_normal_score((x - mu) / sigma, alpha),
     pm.SkewStudentT: _skew_student_t,
     pm.StudentT: lambda x, nu, mu, sigma: _skew_student_t(x, nu / 2, nu / 2, mu, sigma),
+    pm.Bernoulli: lambda k, p: _logistic_score(-log_odds(p)),
     pm.Binomial: lambda k, n, p: beta_score(-log_odds(p), pt.maximum(n - k, 1), k + 1),
     pm.NegativeBinomial: lambda k, n, p: negative_binomial_score(log_odds(p), n, k),
     pm.Poisson: lambda k, mu: -gamma_score(pt.log(pt.maximum(mu, TINY)), k + 1),
@@ -257,5 +264,5 @@ QUANTILE: dict[type, Callable] = {
     pm.InverseGamma: lambda z, alpha, beta: beta * pt.exp(-log_gamma_quantile(-z, alpha)),
     pm.LogNormal: lambda z, mu, sigma: pt.exp(mu + sigma * z),
     pm.Normal: lambda z, mu, sigma: mu + sigma * z,
-    pm.Bernoulli: lambda z, p: (z > _logistic(-log_odds(p)).score()).astype("float64"),
+    pm.Bernoulli: lambda z, p: (z > _logistic_score(-log_odds(p))).astype("float64"),
 }

@@ -18,17 +18,15 @@ from pytensor.link.numba.cache import compile_numba_function_src
 Function = TypeVar("Function", bound=Callable)
 Kernel: TypeAlias = Callable[..., Any]
 
-# Fast maths would undo the care taken over rounding.
-ARITHMETIC: dict[str, Any] = {"error_model": "numpy", "fastmath": False}
-
 
 def jit(function: Function, allocates: bool = False) -> Function:
     """Let compiled code call a function. Called from Python, it stays plain Python."""
     # Numba links by name, so closures over different functions must not share one.
     for cell in function.__closure__ or ():
         function.__qualname__ += f"_{getattr(cell.cell_contents, '__qualname__', '')}"
-    # Counting references to arrays would cost as much as the mathematics.
-    return register_jitable(**ARITHMETIC, _nrt=allocates)(function)
+    # Fast maths would undo the care taken over rounding, and counting references to arrays would
+    # cost as much as the mathematics.
+    return register_jitable(error_model="numpy", fastmath=False, _nrt=allocates)(function)
 
 
 def jit_allocating(function: Function) -> Function:
@@ -68,11 +66,8 @@ def compiled(kernel: Kernel, module: str) -> Kernel:
     key = fingerprint(kernel, module)
     name, arguments = f"kernel_{key[:16]}", ", ".join(inspect.signature(kernel).parameters)
     source = f"def {name}({arguments}): return kernel({arguments})"
-    # Called and not inlined, the kernel would be optimised twice.
-    scope = globals() | {"kernel": numba.njit(kernel, inline="always")}
-    entry = compile_numba_function_src(source, name, scope, cache_key=key)
-    options = {"nogil": True, "no_cfunc_wrapper": True, **ARITHMETIC}
-    return numba.njit(entry, cache=config.numba__cache, **options)  # type: ignore[call-overload]
+    entry = compile_numba_function_src(source, name, globals() | {"kernel": kernel}, cache_key=key)
+    return numba.njit(entry, cache=config.numba__cache, nogil=True, no_cfunc_wrapper=True)  # type: ignore[call-overload]
 
 
 def by_address(dispatcher: Any, ndims: Sequence[int]) -> Kernel:

@@ -20,7 +20,6 @@ from pm_copula.distributions.copulas.pairs import Pair, PairFamily, one_of, refu
 from pm_copula.distributions.kernels import archimedean
 from pm_copula.distributions.kernels.compiling import Kernel
 from pm_copula.distributions.kernels.ops import KernelOp, RowOp, on_rows
-from pm_copula.distributions.kernels.pairs import PairKernels, archimedean_box, each_row
 from pm_copula.distributions.marginals.columns import Scores
 from pm_copula.distributions.marginals.log_tails import TINY, Tensor, magnitude
 
@@ -31,15 +30,14 @@ TURNED = {0: (), 90: (0,), 180: None, 270: (1,)}
 
 
 class Generator:
-    """What follows from a family's functions; see `kernels.archimedean` and `kernels.pairs`.
+    """The operations that follow from a family's two functions; see `kernels.archimedean`.
 
-    Numba links by name, so each function has its family's name in its own.
+    Numba links by name, so each of a family's functions has the family's name in its own.
     """
 
-    def __init__(self, generator: Kernel, log_derivative: Kernel, pair: Kernel) -> None:
-        module, rows = generator.__module__, archimedean.log_joint(generator, log_derivative)
-        self.pair_kernels = PairKernels(each_row(pair), archimedean_box(rows))
-        self.log_joint = RowOp(rows, module)
+    def __init__(self, generator: Kernel, log_derivative: Kernel) -> None:
+        module = generator.__module__
+        self.log_joint = RowOp(archimedean.log_joint(generator, log_derivative), module)
         self.draw_given = KernelOp(archimedean.draw_given(generator, log_derivative), module)
 
 
@@ -58,10 +56,6 @@ class Archimedean(Dependence, PairFamily):
     @abstractmethod
     def theta_of(tau: Tensor) -> Tensor:
         """Return the θ that has a valid Kendall's τ."""
-
-    @classmethod
-    def kernels(cls) -> PairKernels:
-        return cls.generator.pair_kernels
 
     @classmethod
     def from_tau(cls, tau: Tensor) -> Tensor:

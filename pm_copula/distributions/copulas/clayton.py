@@ -6,7 +6,8 @@ from pm_copula.distributions.kernels.compiling import jit
 from pm_copula.distributions.kernels.dual import Dual
 from pm_copula.distributions.kernels.jet import Jet
 from pm_copula.distributions.kernels.ops import Tensor
-from pm_copula.distributions.kernels.pairs import Jets, depth_of, score_of
+from pm_copula.distributions.kernels.pair_strips import closed_pair
+from pm_copula.distributions.kernels.pairs import Jets, depth_of, log_level, score_of
 
 
 @jit
@@ -26,21 +27,34 @@ def _clayton_derivative(log_t: Dual, order: int, theta: Dual) -> Dual:
 
 
 @jit
+def _clayton_step(depth_v: Jet, y: Jet, x: Jet, theta: Jet) -> Jet:
+    """Return the depth of ``C / u``, which is ``(1 + θ u^θ φ(v))^(-1 / θ)``; x is ``-log u``."""
+    return jet.log_damped(depth_v + jet.log_exprel(theta * y) - theta * x, theta)
+
+
+@jit
 def _clayton_pair(a: Jet, b: Jet, theta: Jet) -> Jets:
-    """Use ``-log h(v | u) = (1 + θ) s``, where ``s = log(u / C) = log(1 + θ u^θ φ(v)) / θ``."""
+    """Use ``h(v | u) = (C / u)^(1 + θ)``."""
     depth_a, depth_b = depth_of(a), depth_of(b)
-    x, y, log_factor = jet.exp(depth_a), jet.exp(depth_b), jet.log1p(theta)
-    log_step_a = jet.log_damped(depth_a + jet.log_exprel(theta * x) - theta * y, theta)
-    log_step_b = jet.log_damped(depth_b + jet.log_exprel(theta * y) - theta * x, theta)
-    log_density = log_factor + y + theta * (y - x) - (theta * 2.0 + 1.0) * jet.exp(log_step_b)
-    return log_density, score_of(log_factor + log_step_a), score_of(log_factor + log_step_b)
+    x, y, log_power = jet.exp(depth_a), jet.exp(depth_b), jet.log1p(theta)
+    step_a, step_b = _clayton_step(depth_a, x, y, theta), _clayton_step(depth_b, y, x, theta)
+    log_density = log_power + y + theta * (y - x) - (theta * 2.0 + 1.0) * jet.exp(step_b)
+    return log_density, score_of(log_power + step_a), score_of(log_power + step_b)
+
+
+@jit
+def _clayton_quadrants(a: Jet, b: Jet, theta: Jet) -> tuple[Jet, Jet]:
+    log_u, depth_b = log_level(a), depth_of(b)
+    step = _clayton_step(depth_b, jet.exp(depth_b), -log_u, theta)
+    return log_u - jet.exp(step), log_u + jet.log_complement(step)
 
 
 class Clayton(Archimedean):
     """The dependence of lifetimes that share a gamma frailty."""
 
     name = "Clayton"
-    generator = Generator(_clayton_generator, _clayton_derivative, _clayton_pair)
+    generator = Generator(_clayton_generator, _clayton_derivative)
+    kernels = closed_pair(_clayton_pair, _clayton_quadrants)
     independence = 0.0
 
     @staticmethod

@@ -14,7 +14,8 @@ from pm_copula.distributions.kernels.dual import Dual
 from pm_copula.distributions.kernels.jet import Jet
 from pm_copula.distributions.kernels.normal import LOG_HALF
 from pm_copula.distributions.kernels.ops import CellOp, Tensor
-from pm_copula.distributions.kernels.pairs import Jets, log_level, score_of
+from pm_copula.distributions.kernels.pair_strips import closed_pair
+from pm_copula.distributions.kernels.pairs import Jets, log_level, score_of_odds
 
 # Below this θ, τ is a series in odd powers of θ, and above it one in exp(-θ). Twenty terms give
 # each 16 decimals.
@@ -66,9 +67,11 @@ def _frank_tau(theta: Dual) -> Dual:
 @jit
 def _frank_sides(z: Jet, theta: Jet) -> tuple[Jet, Jet, Jet]:
     """Return the logs of ``-expm1(-θ u) / θ`` and of the same for ``1 - u``, and u."""
-    log_u, log_rest = log_level(z), log_level(-z)
-    u, rest = jet.exp(log_u), jet.exp(log_rest)
-    return log_u + jet.log_exprel(-theta * u), log_rest + jet.log_exprel(-theta * rest), u
+    log_tail = log_level(z if z.value < 0 else -z)
+    tail = jet.exp(log_tail)
+    near = log_tail + jet.log_exprel(-theta * tail)
+    far = jet.log1p(-tail) + jet.log_exprel(theta * (tail - 1.0))
+    return (near, far, tail) if z.value < 0 else (far, near, -tail + 1.0)
 
 
 @jit
@@ -79,7 +82,21 @@ def _frank_pair(a: Jet, b: Jet, theta: Jet) -> Jets:
     odds_a, odds_b = below_a - above_a + shift, below_b - above_b - shift
     log_sum = above_b - theta * v + jet.softplus(odds_b)  # of those two terms, over θ
     log_density = jet.log_exprel(-theta) - theta * (u + v) - log_sum * 2.0
-    return log_density, score_of(jet.log_softplus(-odds_a)), score_of(jet.log_softplus(-odds_b))
+    return log_density, score_of_odds(odds_a), score_of_odds(odds_b)
+
+
+@jit
+def _frank_quadrants(a: Jet, b: Jet, theta: Jet) -> tuple[Jet, Jet]:
+    """Use ``u - C(u, v)``, which is the copula of -θ at u and ``1 - v``."""
+    (below_a, _, u), (below_b, above_b, v) = _frank_sides(a, theta), _frank_sides(b, theta)
+    whole = jet.log_exprel(-theta)
+    above = jet.log_damped(below_a + above_b - whole + theta * (u - v), theta)
+    log_product = below_a + below_b - whole
+    rest = theta * jet.exp(log_product)  # 1 - exp(-θ C)
+    if rest.value < 0.5:
+        return log_product + jet.log_logrel(-rest), above
+    log_sum = jet.log_add(below_b - theta * u, jet.constant(1.0), above_b - theta * v)
+    return jet.log((whole - log_sum) / theta), above
 
 
 _THETA_OF = CellOp(each_cell(theta_of_tau(_frank_tau, 0.0)), __name__)
@@ -89,7 +106,8 @@ class Frank(Archimedean):
     """The dependence of lifetimes that share a logarithmic frailty."""
 
     name = "Frank"
-    generator = Generator(_frank_generator, _frank_derivative, _frank_pair)
+    generator = Generator(_frank_generator, _frank_derivative)
+    kernels = closed_pair(_frank_pair, _frank_quadrants)
     independence = 0.0
     has_either_sign = True
 

@@ -10,6 +10,7 @@ from pm_copula.distributions.kernels.compiling import jit, jit_allocating
 from pm_copula.distributions.kernels.dual import Dual
 from pm_copula.distributions.kernels.jet import Jet
 from pm_copula.distributions.kernels.ops import Tensor
+from pm_copula.distributions.kernels.pair_strips import closed_pair
 from pm_copula.distributions.kernels.pairs import Jets, depth_of, score_of
 
 
@@ -47,31 +48,40 @@ def _gumbel_derivative(log_t: Dual, order: int, theta: Dual) -> Dual:
 
 
 @jit
-def _gumbel_given(own: Jet, given: Jet, theta: Jet) -> tuple[Jet, Jet]:
-    """Return a conditional score from two depths, and ``r = log(log C / log u)`` of the given u.
-
-    ``-log h = (exp(r) - 1) (-log u) + (θ - 1) r``.
-    """
-    log_r = jet.log_softplus(theta * (own - given)) - jet.log(theta)
-    r = jet.exp(log_r)
-    return score_of(jet.log_add(given + log_r + jet.log_exprel(r), theta - 1.0, log_r)), r
+def _gumbel_step(depth_v: Jet, depth_u: Jet, theta: Jet) -> tuple[Jet, Jet]:
+    """Return the depth of ``C / u``, and the log of ``r = log(log C / log u)``."""
+    log_r = jet.log_softplus(theta * (depth_v - depth_u)) - jet.log(theta)
+    return depth_u + log_r + jet.log_exprel(jet.exp(log_r)), log_r
 
 
 @jit
 def _gumbel_pair(a: Jet, b: Jet, theta: Jet) -> Jets:
-    depth_a, depth_b = depth_of(a), depth_of(b)
-    a_given_b, r_b = _gumbel_given(depth_a, depth_b, theta)
-    b_given_a, r_a = _gumbel_given(depth_b, depth_a, theta)
-    depth = depth_a + r_a  # of C
-    log_density = jet.exp(depth_a) + jet.exp(depth_b) - jet.exp(depth) - (theta - 1.0) * (r_a + r_b)
-    return log_density + jet.log_add(depth, theta - 1.0, depth * 0.0) - depth, a_given_b, b_given_a
+    """Use ``h(v | u) = exp((1 - θ) r) C / u``."""
+    depth_a, depth_b, excess = depth_of(a), depth_of(b), theta - 1.0
+    step_a, log_r_a = _gumbel_step(depth_a, depth_b, theta)
+    step_b, log_r_b = _gumbel_step(depth_b, depth_a, theta)
+    r_a, r_b = jet.exp(log_r_a), jet.exp(log_r_b)
+    log_density = jet.exp(depth_b) - jet.exp(step_b) - excess * (r_a + r_b)
+    return (
+        log_density + jet.log_add(jet.constant(0.0), excess, -depth_a - r_b),
+        score_of(jet.log_add(step_a, excess, log_r_a)),
+        score_of(jet.log_add(step_b, excess, log_r_b)),
+    )
+
+
+@jit
+def _gumbel_quadrants(a: Jet, b: Jet, theta: Jet) -> tuple[Jet, Jet]:
+    depth_a = depth_of(a)
+    log_u, (step, _) = -jet.exp(depth_a), _gumbel_step(depth_of(b), depth_a, theta)
+    return log_u - jet.exp(step), log_u + jet.log_complement(step)
 
 
 class Gumbel(Archimedean):
     """The one Archimedean dependence that is also a limit of maxima."""
 
     name = "Gumbel"
-    generator = Generator(_gumbel_generator, _gumbel_derivative, _gumbel_pair)
+    generator = Generator(_gumbel_generator, _gumbel_derivative)
+    kernels = closed_pair(_gumbel_pair, _gumbel_quadrants)
     independence = 1.0
 
     @staticmethod

@@ -8,6 +8,7 @@ from pm_copula.distributions.kernels.compiling import jit
 from pm_copula.distributions.kernels.dual import Dual
 from pm_copula.distributions.kernels.jet import Jet
 from pm_copula.distributions.kernels.ops import CellOp, Tensor
+from pm_copula.distributions.kernels.pair_strips import closed_pair
 from pm_copula.distributions.kernels.pairs import Jets, depth_of, score_of
 
 TERMS = 200  # of the series for τ; with the integral for the rest they give 13 decimals
@@ -44,24 +45,36 @@ def _joe_tau(theta: Dual) -> Dual:
 
 
 @jit
-def _joe_pair(a: Jet, b: Jet, theta: Jet) -> Jets:
-    """Use ``h(v | u) = (1 - q) (S / p)^(1 / θ - 1)``.
+def _joe_spread(depth_q: Jet, depth_p: Jet) -> Jet:
+    """Return the depth of ``p / S``, where ``S = p + q - p q``."""
+    return jet.log_softplus(jet.exp(depth_p) - jet.exp(depth_q) + jet.log_complement(depth_p))
 
-    Here ``p = (1 - u)^θ``, ``q = (1 - v)^θ`` and ``S = p + q - p q``.
-    """
+
+@jit
+def _joe_pair(a: Jet, b: Jet, theta: Jet) -> Jets:
+    """Use ``h(v | u) = (1 - q) (p / S)^(1 - 1 / θ)``; p is ``(1 - u)^θ``, and q that of v."""
     log_theta, power = jet.log(theta), (theta - 1.0) / theta
     depth_p, depth_q = depth_of(-a) + log_theta, depth_of(-b) + log_theta
     log_p, log_q = -jet.exp(depth_p), -jet.exp(depth_q)
-    # The depths of q / S and p / S.
-    spread_a = jet.log_softplus(log_p - log_q + jet.log_complement(depth_q))
-    spread_b = jet.log_softplus(log_q - log_p + jet.log_complement(depth_p))
+    spread_a, spread_b = _joe_spread(depth_p, depth_q), _joe_spread(depth_q, depth_p)
     log_s = log_p + jet.exp(spread_b)
     log_density = power * (log_p + log_q - log_s) - log_s
     return (
-        log_density + jet.log_add(log_s, theta - 1.0, log_s * 0.0),
+        log_density + jet.log_add(log_s, theta - 1.0, jet.constant(0.0)),
         score_of(jet.log_add(jet.mirror(depth_p), power, spread_a)),
         score_of(jet.log_add(jet.mirror(depth_q), power, spread_b)),
     )
+
+
+@jit
+def _joe_quadrants(a: Jet, b: Jet, theta: Jet) -> tuple[Jet, Jet]:
+    """Use ``C = 1 - S^(1 / θ)``, where ``1 - S = (1 - p) (1 - q)``."""
+    log_theta = jet.log(theta)
+    depth_p, depth_q = depth_of(-a) + log_theta, depth_of(-b) + log_theta
+    both = jet.log_add(jet.mirror(depth_p), jet.constant(1.0), jet.mirror(depth_q))
+    depth = jet.mirror(both) - log_theta  # of 1 - C
+    above = jet.log_complement(_joe_spread(depth_q, depth_p) - log_theta) - jet.exp(depth)
+    return jet.log_complement(depth), above
 
 
 _THETA_OF = CellOp(each_cell(theta_of_tau(_joe_tau, 1.0)), __name__)
@@ -71,7 +84,8 @@ class Joe(Archimedean):
     """The dependence of lifetimes that share a Sibuya frailty."""
 
     name = "Joe"
-    generator = Generator(_joe_generator, _joe_derivative, _joe_pair)
+    generator = Generator(_joe_generator, _joe_derivative)
+    kernels = closed_pair(_joe_pair, _joe_quadrants)
     independence = 1.0
 
     @staticmethod

@@ -23,11 +23,7 @@ class PairFamily(ABC):
     """What a family supplies to a vine. Its own parameter is called θ, also where that is ρ."""
 
     name: ClassVar[str]
-
-    @classmethod
-    @abstractmethod
-    def kernels(cls) -> PairKernels:
-        """Return its density and conditional cdfs."""
+    kernels: ClassVar[PairKernels]
 
     @classmethod
     @abstractmethod
@@ -61,10 +57,7 @@ class GaussianPair(PairFamily):
     """Two scores that are jointly normal."""
 
     name = "Gaussian"
-
-    @classmethod
-    def kernels(cls) -> PairKernels:
-        return GAUSSIAN
+    kernels = GAUSSIAN
 
     @classmethod
     def from_tau(cls, tau: Tensor) -> Tensor:
@@ -79,10 +72,7 @@ class StudentTPair(GaussianPair):
     """The scores of a bivariate t."""
 
     name = "StudentT"
-
-    @classmethod
-    def kernels(cls) -> PairKernels:
-        return STUDENT_T
+    kernels = STUDENT_T
 
     @classmethod
     def pair_requirements(cls, theta: Tensor, nu: Tensor) -> dict[str, Tensor]:

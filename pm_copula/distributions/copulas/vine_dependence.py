@@ -31,6 +31,7 @@ from pm_copula.distributions.marginals.log_tails import TINY, Tensor
 
 MOST_COLUMNS = 500
 MOST_PAIRS = 5_000  # all the pairs of 100 columns
+NO_MARGINALS = Columns(())
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class Vine(Dependence):
 
     structure: VineStructure
     families: tuple[type[PairFamily], ...]
-    marginals: Columns = Columns(())
+    marginals: Columns = NO_MARGINALS
     valued: tuple[int, ...] = ()  # the columns whose intervals are single values, and not limits
     uncensored: tuple[int, ...] = ()  # those whose intervals are replaced by draws from within
 

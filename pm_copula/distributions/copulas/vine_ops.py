@@ -34,7 +34,7 @@ class VineDrawOp(_MadeOnDemand, KernelOp):
 @cache
 def vine_ops(families: tuple[type[PairFamily], ...], has_intervals: bool) -> dict[type, Any]:
     """Return the operations, by class, for pairs that are numbered among some families."""
-    kernels = [family.kernels() for family in families]
+    kernels = [family.kernels for family in families]
     density = VineDensityOp(vine.log_joint(kernels, has_intervals), __name__)
     density.gradient = gradient = VineGradientOp(density.kernel, __name__)
     draw = VineDrawOp(vine.draw_given(kernels, has_intervals), __name__)

@@ -1,4 +1,4 @@
-"""From a table to a vine's pairs with priors. pyvinecopulib chooses their structure and families."""
+"""From a table to a vine's pairs with priors. pyvinecopulib chooses structure and families."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any

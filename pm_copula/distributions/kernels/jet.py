@@ -4,6 +4,7 @@ A `dual` number carries one derivative, so it would take a pass for each. A jet 
 function once, on a dual number, and applies the chain rule to all four.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,16 +18,22 @@ from pm_copula.distributions.kernels.dual import STEP
 
 
 class Variation(NamedTuple):
-    """A value, and its derivatives in the two parameters and the two scores."""
+    """A value, and its derivatives in four arguments."""
 
     value: float
-    by_theta: float
-    by_nu: float
-    by_a: float
-    by_b: float
+    first: float
+    second: float
+    third: float
+    fourth: float
 
 
 Jet = Any  # a `Variation`, whose arithmetic exists only in compiled code
+
+
+@jit
+def constant(value: float) -> Jet:
+    """Return a number that depends on no argument."""
+    return Variation(value, 0.0, 0.0, 0.0, 0.0)
 
 
 @jit
@@ -110,7 +117,9 @@ mirror = _lifted(dual.mirror)
 @jit
 def softplus(x: Jet) -> Jet:
     """Return ``log(1 + exp(x))``."""
-    return x + log1p(exp(-x)) if x.value > 0 else log1p(exp(x))
+    small = math.exp(-abs(x.value))
+    slope = (1.0 if x.value > 0 else small) / (1 + small)
+    return chain(max(x.value, 0.0) + math.log1p(small), slope, x)
 
 
 @jit
@@ -122,9 +131,10 @@ def log_softplus(x: Jet) -> Jet:
 @jit
 def log_damped(log_t: Jet, theta: Jet) -> Jet:
     """Return ``log(log(1 + θ t) / θ)``."""
-    by_t = dual.log_damped(complex(log_t.value, STEP), complex(theta.value))
-    by_theta = dual.log_damped(complex(log_t.value), complex(theta.value, STEP))
-    return chain_two(by_t.real, by_t.imag / STEP, log_t, by_theta.imag / STEP, theta)
+    product = theta * exp(log_t)
+    if product.value < 1:
+        return log_t + log_logrel(product)
+    return log(softplus(log(theta) + log_t) / theta)
 
 
 @jit

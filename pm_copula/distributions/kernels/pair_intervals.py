@@ -1,6 +1,6 @@
 """A pair whose two cells may be intervals, as those of point masses are.
 
-Given an interval, a conditional cdf is a box's probability over the interval's. An interval's own
+Given an interval, a conditional cdf is a strip's probability over the interval's. An interval's own
 ends go through that cdf, and the ratio of its new probability to its old stands for the density.
 
 References
@@ -28,7 +28,7 @@ def log_mass_with_slopes(interval: Interval) -> tuple[float, float, float]:
     return log_p, -math.exp(log_pdf(interval[0]) - log_p), math.exp(log_pdf(interval[1]) - log_p)
 
 
-def _given_interval(log_box: Kernel) -> Kernel:
+def _given_interval(log_strip: Kernel) -> Kernel:
     @jit_allocating
     def given_interval(cells: Array, side: int, end: int, out: Array) -> None:
         """Write the score of one end of a cell given the other cell's interval, and its slopes."""
@@ -36,10 +36,10 @@ def _given_interval(log_box: Kernel) -> Kernel:
         ends, by_ends = np.empty((2, 2)), np.empty((2, 2))
         ends[0, 0], ends[1, 0] = cells[other], cells[other + 2]
         log_given, by_lower, by_upper = log_mass_with_slopes((ends[0, 0], ends[1, 0]))
-        for tail in (1, 0):  # the end of the box that is finite
+        for tail in (1, 0):  # the end of the strip that is finite
             sign = 2.0 * tail - 1
             ends[tail, 1], ends[1 - tail, 1] = cells[own], -sign * INF
-            log_p, by_theta, by_nu = log_box(ends, cells[0], cells[1], by_ends)
+            log_p, by_theta, by_nu = log_strip(ends, cells[0], cells[1], by_ends)
             z, slope = score(min(log_p - log_given, LOG_MOST))
             slope *= sign
             out[0], out[1], out[2] = sign * z, slope * by_theta, slope * by_nu
@@ -75,13 +75,13 @@ def _log_ratio(cells: Array, side: int, out: Array) -> None:
     out[0, 5 + side] -= before[2]
 
 
-def with_intervals(at_points: Kernel, log_box: Kernel) -> Kernel:
+def with_intervals(at_points: Kernel, log_strip: Kernel) -> Kernel:
     """Extend a family's ``at_points`` to intervals.
 
     Its cells, results and slopes each gain the upper ends of a and b, after the lower ones. A
     conditional cdf that is not needed may be left at zero.
     """
-    given_interval = _given_interval(log_box)
+    given_interval = _given_interval(log_strip)
 
     @jit_allocating
     def at_intervals(cells: Array, is_needed: tuple[bool, bool], out: Array) -> None:
@@ -123,7 +123,7 @@ def with_intervals(at_points: Kernel, log_box: Kernel) -> Kernel:
 
 
 def without_intervals(at_points: Kernel) -> Kernel:
-    """Give ``at_points`` the arguments of `with_intervals`, so that no box is compiled."""
+    """Give ``at_points`` the arguments of `with_intervals`, so that no strip is compiled."""
 
     @jit_allocating
     def only_points(cells: Array, is_needed: tuple[bool, bool], out: Array) -> None:

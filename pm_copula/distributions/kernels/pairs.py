@@ -5,9 +5,9 @@ Each conditional cdf, or h-function, maps normal scores to a normal score. A fam
 ``at_points(cells, out)``
     From rows of θ, ν, a and b, it writes ``out`` (rows, 3, 5): the log density, a given b, and b
     given a. Each is a value followed by its slopes in the four cells.
-``log_box(ends, theta, nu, by_ends)``
+``log_strip(ends, theta, nu, by_ends)``
     The log probability between ``ends`` (2, 2), lower and upper, with its slopes in θ and ν. It
-    writes those in the ends. Only point masses need it.
+    writes those in the ends. The second column has one finite end. Only point masses need it.
 
 Every family is exchangeable, and θ is never negative here: the vine turns a column over instead.
 
@@ -41,7 +41,7 @@ class PairKernels(NamedTuple):
     """The two functions that a family supplies."""
 
     at_points: Kernel
-    log_box: Kernel
+    log_strip: Kernel
 
 
 @jit
@@ -100,19 +100,13 @@ def score_of(depth: Jet) -> Jet:
     return jet.chain(z, slope * log_u, depth)
 
 
-def archimedean_box(log_joint: Kernel) -> Kernel:
-    """Make ``log_box`` from the kernel of a family's rows."""
-
-    @jit_allocating
-    def log_box(ends: Array, theta: float, nu: float, by_ends: Array) -> Three:
-        value, by_lower, by_upper, by_theta = log_joint(
-            np.ones(1), ends[:1], ends[1:], np.full(1, theta)
-        )
-        for j in range(2):
-            by_ends[0, j], by_ends[1, j] = by_lower[0, j], by_upper[0, j]
-        return value[0], by_theta[0], 0.0
-
-    return log_box
+@jit
+def score_of_odds(log_odds: Jet) -> Jet:
+    """Return the score that has some log odds."""
+    sign = math.copysign(1.0, log_odds.value)
+    log_tail = -jet.softplus(log_odds * sign)
+    z, slope = score(log_tail.value)
+    return jet.chain(-sign * z, -sign * slope, log_tail)
 
 
 @jit
@@ -137,7 +131,7 @@ def _correlation_matrix(rho: float) -> Array:
 
 
 @jit_allocating
-def _gaussian_box(ends: Array, rho: float, nu: float, by_ends: Array) -> Three:
+def _gaussian_strip(ends: Array, rho: float, nu: float, by_ends: Array) -> Three:
     by_corr = np.empty((2, 2))
     log_p = box_of_two(ends, _correlation_matrix(rho), by_ends, by_corr, True)
     return log_p, 2 * by_corr[0, 1], 0.0
@@ -198,7 +192,7 @@ def _student_points(cells: Array, out: Array) -> None:
         x[i, 0], nus[i, 0] = cells[i // 2, 2 + i % 2], cells[i // 2, 1]
     angle, by_z, by_nu, _ = _angles_of_scores(x, nus, unused)
 
-    constant = Variation(0.0, 0.0, 0.0, 0.0, 0.0)
+    constant = jet.constant(0.0)
     for row in range(n):
         rho, nu, a, b = _arguments(cells, row)
         if row == 0 or nu.value != cells[row - 1, 1]:
@@ -227,7 +221,7 @@ _mixed_box = mixed(box_of_two)
 
 
 @jit_allocating
-def _student_box(ends: Array, rho: float, nu: float, by_ends: Array) -> Three:
+def _student_strip(ends: Array, rho: float, nu: float, by_ends: Array) -> Three:
     t, t_by_z, t_by_nu = np.empty((2, 2)), np.empty((2, 2)), np.empty((2, 2))
     for end in range(2):
         for j in range(2):
@@ -242,5 +236,5 @@ def _student_box(ends: Array, rho: float, nu: float, by_ends: Array) -> Three:
     return log_p, 2 * by_corr[0, 1], by_nu
 
 
-GAUSSIAN = PairKernels(each_row(_gaussian_pair), _gaussian_box)
-STUDENT_T = PairKernels(_student_points, _student_box)
+GAUSSIAN = PairKernels(each_row(_gaussian_pair), _gaussian_strip)
+STUDENT_T = PairKernels(_student_points, _student_strip)

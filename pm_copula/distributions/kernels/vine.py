@@ -34,8 +34,8 @@ SETTLED = 1e-7  # a move of Newton's method; the error that is left is about its
 def _by_family(families: Sequence[PairKernels], has_intervals: bool) -> Kernel:
     """Make the function that evaluates a pair of any of some families, by its number among them."""
     evaluate = _no_family
-    for at_points, log_box in reversed(families):
-        own = with_intervals(at_points, log_box) if has_intervals else without_intervals(at_points)
+    for at_points, log_strip in reversed(families):
+        own = with_intervals(at_points, log_strip) if has_intervals else without_intervals(at_points)
         evaluate = _either(own, evaluate)
     return evaluate
 

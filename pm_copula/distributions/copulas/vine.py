@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 
 from pm_copula.distributions.copulas.base import Copula, Marginals
@@ -159,7 +160,7 @@ class VineCopula(Copula):
         model = pm.Model.get_context(error_if_none=False) or pm.Model()
         with model:
             pairs = add_pairs(name, columns, marginals, vinecop, controls)
-            cls(name, marginals, pairs, observed=np.column_stack(list(columns.values())))
+            cls(name, marginals, pairs, observed=pd.DataFrame(columns))
         return model
 
 

@@ -47,7 +47,7 @@ class Vine(Dependence):
     families: tuple[type[PairFamily], ...]
     marginals: Columns = NO_MARGINALS
     valued: tuple[int, ...] = ()  # the columns whose intervals are single values, and not limits
-    uncensored: tuple[int, ...] = ()  # those whose intervals are replaced by draws from within
+    narrowed: tuple[int, ...] = ()  # those whose intervals a draw narrows to a point
 
     name = "Vine"
     core_ndims = (1, 1)
@@ -101,14 +101,14 @@ class Vine(Dependence):
         leaves = self.structure.leaves()
         stops = self.marginals.with_atoms([j for j in range(self.d) if j not in leaves])
         is_stop, table = np.isin(np.arange(self.d), stops), self.structure.table.copy()
-        if self.uncensored:
+        if self.narrowed:
             table[:, IS_READ : IS_READ + 2] = True  # a draw starts from the end of its chain
         op = vine_ops(self.families, bool(scores.intervals or stops))[VineDrawOp]
-        orders = self._orders(scores, self.uncensored)
+        orders = self._orders(scores, self.narrowed)
         others = *self._inputs(table), (orders, 1), (is_stop, 1), (pt.maximum(u, TINY), 1)
 
         def draw_to_a_stop(lower: Tensor, upper: Tensor, z: Tensor) -> list[Tensor]:
-            new = on_rows(op, lower, upper, *others)
+            new = on_rows(op, lower, upper, (pt.isnan(z), 1), *others)
             is_old = pt.isnan(new)
             start = stop = new = pt.switch(is_old, 0.0, new)
             if stops:
@@ -119,7 +119,8 @@ class Vine(Dependence):
             return [old.type.filter_variable(pt.switch(is_old, old, x)) for old, x in steps]
 
         lower, upper = (end + pt.zeros_like(u) for end in (scores.lower, scores.upper))
-        z = pt.switch(pt.isinf(lower) & pt.isinf(upper), np.nan, pt.clip(0.0, lower, upper))
+        is_pending = (pt.isinf(lower) & pt.isinf(upper)) | self._is_wide(scores, self.narrowed)
+        z = pt.switch(is_pending, np.nan, pt.clip(0.0, lower, upper))
         if not stops:
             return rng, draw_to_a_stop(lower, upper, z)[-1]
         *_, steps = pytensor.scan(
@@ -139,10 +140,14 @@ class Vine(Dependence):
         rows = spread(values, columns, range(self.d), np.nan)
         return self.marginals.evaluate(rows, columns, has_gaps=False)[1]
 
+    def _is_wide(self, scores: Scores, columns: Sequence[int]) -> Tensor:
+        """Flag the cells of some columns that are not points."""
+        return (scores.lower < scores.upper) & np.isin(np.arange(self.d), columns)
+
     def _orders(self, scores: Scores, limited: Sequence[int]) -> Tensor:
         """Return each row's order of drawing, and raise if a row has none."""
         is_missing = pt.isinf(scores.lower) & pt.isinf(scores.upper)
-        is_limited = (scores.lower < scores.upper) & np.isin(np.arange(self.d), limited)
+        is_limited = self._is_wide(scores, limited)
         table = self.structure.table.astype(float)
         orders = disconnected_grad(on_rows(ORDERS, is_missing, is_limited, (table, 2)))
         return check_parameters(
@@ -173,7 +178,7 @@ class VineJoint(Joint):
     def ready(self, params: Iterable[Tensor]) -> Self:
         joint = super().ready(params)
         censored = self._uncensored() if self.uncensors else ()
-        told = {"marginals": joint.marginals, "valued": self.known, "uncensored": censored}
+        told = {"marginals": joint.marginals, "valued": self.known, "narrowed": censored}
         return replace(joint, dependence=replace(joint.dependence, **told))  # type: ignore[arg-type]
 
     def _uncensored(self) -> tuple[int, ...]:

@@ -290,10 +290,10 @@ def _inverse(evaluate: Kernel) -> Kernel:
 
 
 def draw_given(families: Sequence[PairKernels], has_intervals: bool) -> Kernel:
-    """Make the kernel that draws the cells that ``orders`` lists, and returns NaN for the others.
+    """Make the kernel that draws each row's cells in its order, and returns NaN for the others.
 
-    A cell that is a point already is passed over. A row stops after a gap in a column that
-    ``stops``: later pairs must see that cell's whole point mass, which only its marginal knows.
+    Only those that are pending are drawn. A row stops after a column that ``stops``: later pairs
+    must see that cell's whole point mass, which only its marginal knows.
     """
     evaluate, ends = _by_family(families, has_intervals), 1 + has_intervals
     step, invert = _stepper(evaluate), _inverse(evaluate)
@@ -340,6 +340,7 @@ def draw_given(families: Sequence[PairKernels], has_intervals: bool) -> Kernel:
     def rows(
         lower: Array,
         upper: Array,
+        is_pending: Array,
         thetas: Array,
         nus: Array,
         table: Array,
@@ -364,9 +365,7 @@ def draw_given(families: Sequence[PairKernels], has_intervals: bool) -> Kernel:
                     count = 0
                     for row in block:
                         is_next = orders[start + row, rank] == j and not has_stopped[row]
-                        is_open = lower[start + row, j] < upper[start + row, j]
-                        is_gap = math.isnan(slots[j, row, 0])
-                        if is_next and is_open and (is_gap or not stops[0, j]):
+                        if is_next and is_pending[start + row, j]:
                             chosen[count], has_stopped[row] = row, stops[0, j] > 0
                             count += 1
                     if count:

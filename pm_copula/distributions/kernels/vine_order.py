@@ -43,32 +43,34 @@ def leaves(pairs: Array, is_present: Array) -> Array:
 
 @jit_allocating
 def find_order(pairs: Array, is_missing: Array, is_limited: Array, order: Array) -> bool:
-    """List a row's missing columns in an order of drawing, then its limited ones, and then -1.
+    """List a row's limited and missing columns in an order of drawing, and then -1.
 
     Tell whether that is exact. Missing columns must go leaf by leaf, and limited ones, whose
     intervals are not one value each, must be leaves of what is left.
     """
-    d, missing = len(order), 0
-    is_present = np.ones(d, np.bool_)
+    d, limited, left = len(order), 0, 0
     for j in range(d):
         order[j] = -1
-        missing += is_missing[j] > 0
-    left, is_leaf = missing, leaves(pairs, is_present)
+        if is_missing[j]:
+            left += 1
+        elif is_limited[j]:
+            order[limited] = j
+            limited += 1
+
+    is_present = np.ones(d, np.bool_)
+    is_leaf = leaves(pairs, is_present)
     while left:
         before = left
         for j in range(d):
             if is_missing[j] and is_leaf[j]:
                 left -= 1
-                order[left], is_present[j] = j, False
+                order[limited + left], is_present[j] = j, False
         if left == before:
             return False
         is_leaf = leaves(pairs, is_present)
-    for j in range(d):
-        if is_limited[j] and is_present[j]:
-            if not is_leaf[j]:
-                return False
-            order[missing] = j
-            missing += 1
+    for i in range(limited):  # noqa: SIM110, since Numba has no generators
+        if not is_leaf[int(order[i])]:
+            return False
     return True
 
 

@@ -70,7 +70,7 @@ def pairs_of(peer, change=None):
     """Return the peer's pairs, with Kendall's τ and ν scaled by ``change[i]`` if that is given."""
     pairs = {}
     for i, (key, copula) in enumerate(copulas_of(peer).items()):
-        name, parameters = copula.family.name, copula.parameters[:, 0]
+        name, parameters = copula.family.name, copula.parameters.ravel()
         options = {"rotation": copula.rotation} if copula.rotation else {}
         if change is not None:
             options |= {"nu": 4 * change[i]} if name == "student" else {}
@@ -84,8 +84,8 @@ def marginals_of(kinds, shift=0.0):
     return [pm.Poisson.dist(2 + shift) if kind == "d" else pm.Normal.dist(shift) for kind in kinds]
 
 
-def rows_of(kinds, count):
-    u = np.random.default_rng(0).uniform(0.05, 0.95, (count, len(kinds)))
+def rows_of(kinds, count=None, u=None):
+    u = np.random.default_rng(0).uniform(0.05, 0.95, (count, len(kinds))) if u is None else u
     return np.where(np.array(list(kinds)) == "d", stats.poisson(2).ppf(u), special.ndtri(u))
 
 
@@ -118,7 +118,9 @@ class TestDensity:
     @pytest.mark.parametrize("kinds", ["ccccc", "cdcdd", "ddddd"])
     def test_it_equals_pyvinecopulibs(self, families, kinds):
         for seed in range(3):
-            peer, x = peer_vine(kinds, families, seed), rows_of(kinds, 120)
+            # pyvinecopulib approximates a conditional mass below 5e-5, which odd rows would have.
+            peer = peer_vine(kinds, families, seed)
+            x = rows_of(kinds, u=peer.sample(120, seeds=[seed]))
             found = pm.logp(pmc.VineCopula.dist(marginals_of(kinds), pairs_of(peer)), x).eval()
             np.testing.assert_allclose(found, peer_logp(peer, x), rtol=0, atol=1e-6)
 
@@ -164,11 +166,11 @@ class TestDensity:
 
     def test_each_row_has_its_own_parameter_in_every_block(self):
         count = 2 * vine_kernels.BLOCK_CELLS // (6 * 25)  # more than two blocks
-        tau, x = pt.as_tensor(np.resize([0.1, 0.4, 0.8], count)), rows_of("cccc", 3)
+        tau, x = pytensor.shared(np.resize([0.1, 0.4, 0.8], count)), rows_of("cccc", 3)
         rows = np.resize(x, (count, 4))
         logp = pm.logp(pmc.VineCopula.dist(marginals_of("cccc"), chain(tau)), rows)
         found = np.array(pytensor.function([], [logp, pt.grad(logp.sum(), tau)])())
-        for i, own in enumerate(map(pt.as_tensor, tau.data[:3])):
+        for i, own in enumerate(map(pytensor.shared, tau.get_value()[:3])):
             one = pm.logp(pmc.VineCopula.dist(marginals_of("cccc"), chain(own)), x[i])
             np.testing.assert_allclose(found[0, i::3], one.eval())
             np.testing.assert_allclose(found[1, i::3], pt.grad(one, own).eval())
@@ -432,7 +434,7 @@ class TestRefusals:
     def test_an_invalid_parameter_raises_or_has_no_density(self):
         with pm.Model() as model:
             y = pmc.VineCopula("y", marginals_of("cccc"), chain(pm.Flat("tau")), observed=[[0] * 4])
-        assert model.compile_logp()({"tau": -0.2}) == -np.inf
+        assert model.compile_logp(mode="FAST_COMPILE")({"tau": -0.2}) == -np.inf
         with pytest.raises(ParameterValueError, match=r"each Gumbel pair.*rotation=90"):
             y.eval({model["tau"]: -0.2})
 

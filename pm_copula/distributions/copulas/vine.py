@@ -16,6 +16,7 @@ from pm_copula.distributions.copulas.vine_dependence import Vine, VineJoint
 from pm_copula.distributions.copulas.vine_selection import add_pairs, default_marginals, read_table
 from pm_copula.distributions.graphs import current_value
 from pm_copula.distributions.marginals.log_tails import Tensor
+from pm_copula.distributions.observed import coordinate
 
 
 class VineCopula(Copula):
@@ -117,6 +118,7 @@ class VineCopula(Copula):
         *,
         vinecop: Any = None,
         name: str = "y",
+        dims: Sequence[str] | None = None,
         **controls: Any,
     ) -> pm.Model:
         """Build a model of a table, with the vine that pyvinecopulib selects for it.
@@ -137,6 +139,8 @@ class VineCopula(Copula):
             are kept. Its parameters are estimated anew.
         name : str, default "y"
             Name of the observed variable.
+        dims : sequence of str, optional
+            Its two dims.
         **controls
             Options of ``pyvinecopulib.FitControlsVinecop``, such as ``trunc_lvl`` or
             ``family_set``. By default BIC chooses among independence and the six families.
@@ -159,8 +163,9 @@ class VineCopula(Copula):
         marginals = default_marginals(columns) if marginals is None else marginals
         model = pm.Model.get_context(error_if_none=False) or pm.Model()
         with model:
+            _check_order(list(columns), coordinate(dims), marginals)
             pairs = add_pairs(name, columns, marginals, vinecop, controls)
-            cls(name, marginals, pairs, observed=pd.DataFrame(columns))
+            cls(name, marginals, pairs, observed=pd.DataFrame(columns), dims=dims)
         return model
 
 
@@ -176,6 +181,13 @@ def _check_pairs(pairs: Any) -> None:
                 f"The pair {key} must come from a family's `pair`, such as "
                 f"pmc.GaussianCopula.pair(rho=0.5), but got {pair!r}."
             )
+
+
+def _check_order(labels: list, dim: Sequence | None, marginals: Marginals) -> None:
+    """Refuse to number the pairs by a table whose columns a coordinate would then move."""
+    is_moved = dim is not None and list(dim) != labels and set(dim) & set(labels)
+    if is_moved and not isinstance(marginals, Mapping):
+        raise ValueError(f"The columns of `data` must follow their coordinate, {dim}.")
 
 
 def _check_gaps(joint: VineJoint, cells: Tensor) -> None:

@@ -442,7 +442,8 @@ class TestRefusals:
 @pytest.mark.usefixtures("interpreted")
 class TestFromData:
     def test_a_vinecop_keeps_its_structure_and_families(self):
-        peer, x = peer_vine("cdcc", QUICK, 4), rows_of("cdcc", 30)
+        peer = peer_vine("cdcc", QUICK, 4)
+        x = rows_of("cdcc", u=peer.sample(30, seeds=[1]))
         table = pd.DataFrame(x, columns=list("abcd"))
         marginals = dict(reversed(list(zip("abcd", marginals_of("cdcc"), strict=True))))
         model = pmc.VineCopula.from_data(table, marginals, vinecop=peer)

@@ -12,7 +12,6 @@ from pymc.distributions.dist_math import check_icdf_value
 from pymc.distributions.distribution import Continuous, SymbolicRandomVariable
 from pymc.distributions.shape_utils import rv_size_is_none
 from pymc.logprob.transforms import IntervalTransform, Transform
-from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Variable
 from pytensor.tensor.random.utils import normalize_size_param
 
@@ -291,18 +290,13 @@ class ScoreTransform(Transform):
         return as_floatx(Tails(*(log_add(*side) - LOG_2 for side in sides)).score())
 
     def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
-        """Return the quantile, whose slope is the ratio of the two densities."""
-        fixed = disconnected_grad(_spread(value, None))
-        x = self.law.quantile(fixed)
-        slope = pt.switch(pt.eq(self.law.last_atom(x), x), 0.0, pt.exp(self._log_ratio(fixed, x)))
-        return as_floatx(x + slope * (value - fixed))
+        """Return the quantile."""
+        return as_floatx(self.law.quantile(_spread(value, None)))
 
     def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
         """Return what turns the variable's logp into the standard normal's."""
-        return as_floatx(self._log_ratio(value, _spread(self.backward(value), None)))
-
-    def _log_ratio(self, z: Tensor, x: Tensor) -> Tensor:
-        return -(z**2 + LOG_2PI) / 2 - self.law.logp(x)
+        logp = self.law.logp(_spread(self.backward(value), None))
+        return as_floatx(-(value**2 + LOG_2PI) / 2 - logp)
 
 
 @default_transform_dispatch.register(FittedRV)

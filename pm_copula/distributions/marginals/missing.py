@@ -8,7 +8,6 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.abstract import ValuedRV
 from pytensor.compile import SharedVariable
-from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 
@@ -34,11 +33,16 @@ def only_where(is_needed: Tensor, param: Tensor, core: int) -> Tensor:
     filled = _from_filled_data(param)
     if filled is not param:
         # In a cell that needs it, a NaN must still be reported.
-        filled = pt.switch(pt.isnan(disconnected_grad(param)), np.float64(np.nan), filled)
-    cells = pt.broadcast_arrays(is_needed, disconnected_grad(param))[0][(..., *[0] * core)]
+        filled = pt.switch(_is_nan(param), np.float64(np.nan), filled)
+    cells = pt.broadcast_arrays(is_needed, param)[0][(..., *[0] * core)]
     rows = filled.reshape((-1, *shape_of(param)[batch:])) if batch > 1 else filled
     donor = rows[cells.ravel().argmax()]
     return pt.specify_shape(pt.switch(is_needed, filled, donor), param.type.shape)
+
+
+def _is_nan(x: Tensor) -> Tensor:
+    # No gradient passes an index. `isnan` passes zeros, and PyMC 5 removes `disconnected_grad`.
+    return pt.as_tensor([False, True])[pt.isnan(x).astype("int64")]
 
 
 def _from_filled_data(param: Tensor) -> Tensor:

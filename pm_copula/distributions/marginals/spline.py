@@ -137,6 +137,8 @@ class Tabulated(Univariate):
         is_atom = (u <= _look_up(np.r_[-1, starts + masses], count)) & (
             (tails.above > -30) | (rest.above <= LOG_ZERO / 2)
         )
+        # On an atom the curve gets a harmless probability, which keeps the gradient finite.
+        rest = Tails(*(pt.switch(is_atom, -LOG_2, side) for side in rest))
         return pt.switch(is_atom, atom, _invert(curve, rest))
 
     def _atom_tails(self, count: Tensor) -> Tails:

@@ -20,7 +20,7 @@ MARGINALS = {
     "design matrix": lambda b, week: pm.Poisson.dist(
         pt.exp(pt.stack([week, week**2], -1) @ pt.stack([b, -b / 9]))
     ),
-    "trials": lambda b, week: pm.Binomial.dist(week.astype("int64"), pt.sigmoid(b)),
+    "trials": lambda b, week: pm.Binomial.dist(week.data.astype(int), pt.sigmoid(b)),
     "ordered": lambda b, week: pm.OrderedLogistic.dist(b * week, np.array([0.0, 1])),
     "hurdle": lambda b, week: pm.HurdleGamma.dist(pt.sigmoid(b * week), 2.0, week),
     "mixture": lambda b, week: pm.NormalMixture.dist([0.3, 0.7], b * week[..., None] * [1, -1]),

@@ -20,7 +20,6 @@ from pm_copula.distributions.marginals.log_tails import (
     LOG_2PI,
     LOG_LINEAR,
     LOG_ZERO,
-    SQRT_2,
     TINY,
     Tails,
     Tensor,
@@ -29,10 +28,12 @@ from pm_copula.distributions.marginals.log_tails import (
     gamma_score,
     half_normal_tails,
     log_add,
+    log_gamma_quantile,
     log_ndtr,
     log_subtract,
     log_sum,
     magnitude,
+    ndtri_exp,
     negative_binomial_score,
     normal_tails,
     safe_log,
@@ -77,6 +78,11 @@ def _linear(below: Tensor, above: Tensor) -> Tails:
 
 def _logistic(x: Tensor) -> Tails:
     return Tails(-pt.softplus(-x), -pt.softplus(x))
+
+
+def _logistic_score(x: Tensor) -> Tensor:
+    z = ndtri_exp(pt.maximum(-pt.softplus(magnitude(x)), LOG_ZERO))
+    return pt.switch(x < 0, z, -z)
 
 
 def _skew_student_t(x: Tensor, a: Tensor, b: Tensor, mu: Tensor, sigma: Tensor) -> Tensor:
@@ -129,11 +135,6 @@ def _kumaraswamy(x: Tensor, a: Tensor, b: Tensor) -> Tails:
     log_power = a * pt.log(x)
     log_hazard = pt.log(-pt.log1mexp(pt.maximum(log_power, LOG_LINEAR)))
     return exponential_tails(pt.log(b) + pt.switch(log_power < LOG_LINEAR, log_power, log_hazard))
-
-
-def _gamma_quantile(z: Tensor, shape: Tensor) -> Tensor:
-    tail = pt.erfc(pt.abs(z) / SQRT_2) / 2
-    return pt.switch(z < 0, pt.gammaincinv(shape, tail), pt.gammainccinv(shape, tail))
 
 
 def _levels(p: Tensor) -> Tensor:
@@ -203,7 +204,7 @@ SUPPORT: dict[type, Callable[..., Bounds]] = {
     pm.Wald: lambda mu, lam, alpha: (alpha, None),
 }
 
-# Each family is in either TAILS or SCORE, whichever is the more direct.
+# Each family is in TAILS or SCORE, whichever is the more direct, or in both if each is.
 TAILS: dict[type, Callable[..., Tails]] = {
     pm.AsymmetricLaplace: _asymmetric_laplace,
     pm.Cauchy: _cauchy,
@@ -240,6 +241,7 @@ SCORE: dict[type, Callable] = {
     pm.SkewNormal: lambda x, mu, sigma, alpha: skew_normal_score((x - mu) / sigma, alpha),
     pm.SkewStudentT: _skew_student_t,
     pm.StudentT: lambda x, nu, mu, sigma: _skew_student_t(x, nu / 2, nu / 2, mu, sigma),
+    pm.Bernoulli: lambda k, p: _logistic_score(-log_odds(p)),
     pm.Binomial: lambda k, n, p: beta_score(-log_odds(p), pt.maximum(n - k, 1), k + 1),
     pm.NegativeBinomial: lambda k, n, p: negative_binomial_score(log_odds(p), n, k),
     pm.Poisson: lambda k, mu: -gamma_score(pt.log(pt.maximum(mu, TINY)), k + 1),
@@ -258,9 +260,9 @@ LOGP: dict[type, Callable] = {
 # Families whose quantile is known as a function of the score, and so keeps the upper tail.
 QUANTILE: dict[type, Callable] = {
     pm.Exponential: lambda z, scale: -scale * normal_tails(z).above,
-    pm.Gamma: lambda z, alpha, scale: scale * _gamma_quantile(z, alpha),
-    pm.InverseGamma: lambda z, alpha, beta: beta / _gamma_quantile(-z, alpha),
+    pm.Gamma: lambda z, alpha, scale: scale * pt.exp(log_gamma_quantile(z, alpha)),
+    pm.InverseGamma: lambda z, alpha, beta: beta * pt.exp(-log_gamma_quantile(-z, alpha)),
     pm.LogNormal: lambda z, mu, sigma: pt.exp(mu + sigma * z),
     pm.Normal: lambda z, mu, sigma: mu + sigma * z,
-    pm.Bernoulli: lambda z, p: (z > _logistic(-log_odds(p)).score()).astype("float64"),
+    pm.Bernoulli: lambda z, p: (z > _logistic_score(-log_odds(p))).astype("float64"),
 }

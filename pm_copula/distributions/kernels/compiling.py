@@ -19,19 +19,16 @@ Function = TypeVar("Function", bound=Callable)
 Kernel: TypeAlias = Callable[..., Any]
 
 
-def jit(function: Function, allocates: bool = False) -> Function:
+def jit(function: Function) -> Function:
     """Let compiled code call a function. Called from Python, it stays plain Python."""
     # Numba links by name, so closures over different functions must not share one.
     for cell in function.__closure__ or ():
         function.__qualname__ += f"_{getattr(cell.cell_contents, '__qualname__', '')}"
-    # Fast maths would undo the care taken over rounding, and counting references to arrays would
-    # cost as much as the mathematics.
-    return register_jitable(error_model="numpy", fastmath=False, _nrt=allocates)(function)
+    # Fast maths would undo the care taken over rounding.
+    return register_jitable(error_model="numpy", fastmath=False)(function)
 
 
-def jit_allocating(function: Function) -> Function:
-    """Do as `jit` does, for a function that makes arrays."""
-    return jit(function, allocates=True)
+jit_allocating = jit
 
 
 def _kernel_source() -> str:
@@ -75,6 +72,7 @@ def by_address(dispatcher: Any, ndims: Sequence[int]) -> Kernel:
 
     Numba optimises linked code again in each caller, and PyTensor nests five of them: that would
     triple the time to compile a kernel. The address goes by a name, so callers can still be cached.
+    Numba has no public way to do this, so pyproject.toml bounds its version and llvmlite's.
     """
     types = tuple(numba.types.Array(numba.float64, ndim, "C") for ndim in ndims)
     dispatcher.compile(types)

@@ -22,7 +22,9 @@ from pm_copula.closed_form.marginals.tail_models import POWER
 KERNEL_REACH = 4.0
 # From this many bandwidths away, a kernel's cdf is a step to nine digits.
 NEGLIGIBLE_REACH = 6.0
-# A kernel stays this many bandwidths from much narrower ones, so 0.1% of it passes them.
+# Beside a kernel, others are at most this many times as wide. Wider ones stay so many bandwidths
+# away that 0.1% of them passes it.
+WIDTH_RATIO = 3.0
 CLEARANCE = 3.0
 # Scott's rule: the bandwidth is the deviation times the rows to this power.
 SCOTT = -0.2
@@ -74,7 +76,8 @@ def local_kernels(
     gaps = np.pad(gaps, ((0, 0), (1, 1)), constant_values=np.inf)
     nearest = np.minimum(gaps[:, :-1], gaps[:, 1:])
     width = np.maximum(np.minimum(left, right), nearest / 2)
-    width = np.maximum(_slowly_varying(x, width), nearest / 2)
+    if neighbours is None:  # a caller who asks for more wants smoothness before a close fit
+        width = np.maximum(_slowly_varying(x, width), nearest / 2)
     width = np.minimum(width, scale_at(points, bulk, scale) * count**SCOTT)
     return Kernels(points, np.maximum(width, resolution), bulk, scale)
 
@@ -85,10 +88,10 @@ def _resolution(x: Array) -> Array:
 
 def _slowly_varying(x: Array, width: Array) -> Array:
     """Narrow the kernels that would spill over a place where the points are far more crowded."""
-    rise = x / CLEARANCE
-    from_left = np.minimum.accumulate(width - rise, axis=1) + rise
-    from_right = np.minimum.accumulate((width + rise)[:, ::-1], axis=1)[:, ::-1] - rise
-    return np.minimum(from_left, from_right)
+    rise, widest = x / CLEARANCE, WIDTH_RATIO * width
+    from_left = np.minimum.accumulate(widest - rise, axis=1) + rise
+    from_right = np.minimum.accumulate((widest + rise)[:, ::-1], axis=1)[:, ::-1] - rise
+    return np.minimum(width, np.minimum(from_left, from_right))
 
 
 def kernel_curve(

@@ -50,9 +50,10 @@ def place_knots(kernels: Points, far: Mask, scale: Array, ends: Array, knots: Kn
     masses = np.pad(np.hstack([kernels.weight, kernels.weight]), ((0, 0), (1, 1)))
     masses = np.take_along_axis(masses, order, axis=1)
     by_mass = _running(masses[:, 1:] + masses[:, :-1])
-    # Rows that span many orders of magnitude are nearly all passed over, and need more.
+    # Rows that span many orders of magnitude are mostly passed over, and need more.
     passed_over = (np.diff(by_mass) - np.diff(smooth)).clip(min=0).sum(axis=1, keepdims=True)
-    share = passed_over.clip(knots.by_mass, 1 - EVEN_SHARE) if knots.by_mass else 0.0
+    is_crowded = (passed_over > 0.5) & (knots.by_mass > 0)
+    share = np.where(is_crowded, passed_over.clip(knots.by_mass, 1 - EVEN_SHARE), knots.by_mass)
     measure = (1 - share) * smooth + share * by_mass
     return axis.backward(interpolate_rows(np.linspace(0, 1, knots.size), measure, sides))
 

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -19,28 +19,32 @@ Function = TypeVar("Function", bound=Callable)
 Kernel: TypeAlias = Callable[..., Any]
 
 
-def jit(function: Function, allocates: bool = False) -> Function:
+def jit(function: Function) -> Function:
     """Let compiled code call a function. Called from Python, it stays plain Python."""
     # Numba links by name, so closures over different functions must not share one.
     for cell in function.__closure__ or ():
         function.__qualname__ += f"_{getattr(cell.cell_contents, '__qualname__', '')}"
-    # Fast maths would undo the care taken over rounding, and counting references to arrays would
-    # cost as much as the mathematics.
-    return register_jitable(error_model="numpy", fastmath=False, _nrt=allocates)(function)
+    # Fast maths would undo the care taken over rounding.
+    return register_jitable(error_model="numpy", fastmath=False)(function)
 
 
-def jit_allocating(function: Function) -> Function:
-    """Do as `jit` does, for a function that makes arrays."""
-    return jit(function, allocates=True)
+jit_allocating = jit
 
 
-def _digest(paths: Iterable[Path]) -> str:
-    return sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()
+def _kernel_source() -> str:
+    """Hash the files that can hold compiled code."""
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+    compiled = (source for source in sources if b"@jit" in source or b"numba" in source)
+    return sha256(b"".join(compiled)).hexdigest()
 
 
 # The package may be upgraded while this process runs, so its files are read as they are imported.
-_FOLDER = Path(__file__).parent
-_FIRST_SOURCE = _digest(_FOLDER.glob("*.py"))
+_FIRST_SOURCE = _kernel_source()
+
+
+@cache
+def _source_at_import(module: str) -> tuple[str, str, bytes]:
+    return _FIRST_SOURCE, _kernel_source(), Path(inspect.getfile(sys.modules[module])).read_bytes()
 
 
 @cache
@@ -49,8 +53,8 @@ def fingerprint(kernel: Kernel, module: str) -> str:
 
     Call it first while that module is imported.
     """
-    source = _digest([*_FOLDER.glob("*.py"), Path(inspect.getfile(sys.modules[module]))])
-    return sha256(repr((module, kernel.__qualname__, _FIRST_SOURCE, source)).encode()).hexdigest()
+    identity = module, kernel.__qualname__, _source_at_import(module)
+    return sha256(repr(identity).encode()).hexdigest()
 
 
 @cache
@@ -68,6 +72,7 @@ def by_address(dispatcher: Any, ndims: Sequence[int]) -> Kernel:
 
     Numba optimises linked code again in each caller, and PyTensor nests five of them: that would
     triple the time to compile a kernel. The address goes by a name, so callers can still be cached.
+    Numba has no public way to do this, so pyproject.toml bounds its version and llvmlite's.
     """
     types = tuple(numba.types.Array(numba.float64, ndim, "C") for ndim in ndims)
     dispatcher.compile(types)

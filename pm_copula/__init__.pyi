@@ -1,4 +1,7 @@
-from .closed_form.core.row_covariance import AR1 as AR1
+from .closed_form.core.structures import AR1 as AR1
+from .closed_form.core.structures import ARMA as ARMA
+from .closed_form.core.structures import Exchangeable as Exchangeable
+from .closed_form.core.structures import Factor as Factor
 from .closed_form.linear.conjugate import ConjugatePrior as ConjugatePrior
 from .data.drawn_rows import to_frame as to_frame
 from .distributions.copulas.clayton import ClaytonCopula as ClaytonCopula
@@ -10,11 +13,16 @@ from .distributions.copulas.joe import JoeCopula as JoeCopula
 from .distributions.copulas.lkj import LKJCholeskyCorr as LKJCholeskyCorr
 from .distributions.copulas.probability import probability as probability
 from .distributions.copulas.student_t import StudentTCopula as StudentTCopula
+from .distributions.copulas.vine import VineCopula as VineCopula
+from .distributions.correlations.priors import FactorLoadings as FactorLoadings
+from .distributions.correlations.priors import stationary_arma as stationary_arma
 from .distributions.marginals.data_driven import KDE as KDE
 from .distributions.marginals.data_driven import Empirical as Empirical
 from .distributions.matrix.matrix_t import MatrixT as MatrixT
 from .distributions.matrix.mglm import MGLM as MGLM
 from .distributions.matrix.normal_wishart import NormalWishart as NormalWishart
+from .distributions.new_data import observe as observe
+from .distributions.new_data import set_data as set_data
 from .models.copula_classifier import CopulaClassifier as CopulaClassifier
 from .models.copula_regressor import CopulaRegressor as CopulaRegressor
 from .models.evaluation.cross_validation import cross_validate as cross_validate

@@ -5,20 +5,23 @@ import math
 import numpy as np
 
 from pm_copula.distributions.copulas.archimedean import Archimedean, ArchimedeanCopula, Generator
-from pm_copula.distributions.kernels import dual
+from pm_copula.distributions.kernels import dual, jet
 from pm_copula.distributions.kernels.compiling import jit, jit_allocating
 from pm_copula.distributions.kernels.dual import Dual
+from pm_copula.distributions.kernels.jet import Jet
 from pm_copula.distributions.kernels.ops import Tensor
+from pm_copula.distributions.kernels.pair_strips import closed_pair
+from pm_copula.distributions.kernels.pairs import Jets, depth_of, score_of
 
 
 @jit
-def _generator(depth: Dual, theta: Dual) -> tuple[Dual, Dual]:
+def _gumbel_generator(depth: Dual, theta: Dual) -> tuple[Dual, Dual]:
     """Return the logs of ``φ(u) = (-log u)^θ`` and of its absolute slope."""
     return theta * depth, dual.log(theta) + (theta - 1) * depth + dual.exp(depth)
 
 
 @jit_allocating
-def _log_derivative(log_t: Dual, order: int, theta: Dual) -> Dual:
+def _gumbel_derivative(log_t: Dual, order: int, theta: Dual) -> Dual:
     """Differentiate ``ψ(t) = exp(-x)``, where ``x = t^α`` and ``α = 1 / θ``.
 
     The absolute derivative is ``α ψ(t) t^(α - order)`` times a polynomial in x, whose terms are all
@@ -44,11 +47,41 @@ def _log_derivative(log_t: Dual, order: int, theta: Dual) -> Dual:
     return log_scale + dual.log(total)
 
 
+@jit
+def _gumbel_step(depth_v: Jet, depth_u: Jet, theta: Jet) -> tuple[Jet, Jet]:
+    """Return the depth of ``C / u``, and the log of ``r = log(log C / log u)``."""
+    log_r = jet.log_softplus(theta * (depth_v - depth_u)) - jet.log(theta)
+    return depth_u + log_r + jet.log_exprel(jet.exp(log_r)), log_r
+
+
+@jit
+def _gumbel_pair(a: Jet, b: Jet, theta: Jet) -> Jets:
+    """Use ``h(v | u) = exp((1 - θ) r) C / u``."""
+    depth_a, depth_b, excess = depth_of(a), depth_of(b), theta - 1.0
+    step_a, log_r_a = _gumbel_step(depth_a, depth_b, theta)
+    step_b, log_r_b = _gumbel_step(depth_b, depth_a, theta)
+    r_a, r_b = jet.exp(log_r_a), jet.exp(log_r_b)
+    log_density = jet.exp(depth_b) - jet.exp(step_b) - excess * (r_a + r_b)
+    return (
+        log_density + jet.log_add(jet.constant(0.0), excess, -depth_a - r_b),
+        score_of(jet.log_add(step_a, excess, log_r_a)),
+        score_of(jet.log_add(step_b, excess, log_r_b)),
+    )
+
+
+@jit
+def _gumbel_quadrants(a: Jet, b: Jet, theta: Jet) -> tuple[Jet, Jet]:
+    depth_a = depth_of(a)
+    log_u, (step, _) = -jet.exp(depth_a), _gumbel_step(depth_of(b), depth_a, theta)
+    return log_u - jet.exp(step), log_u + jet.log_complement(step)
+
+
 class Gumbel(Archimedean):
     """The one Archimedean dependence that is also a limit of maxima."""
 
     name = "Gumbel"
-    generator = Generator(_generator, _log_derivative)
+    generator = Generator(_gumbel_generator, _gumbel_derivative)
+    kernels = closed_pair(_gumbel_pair, _gumbel_quadrants)
     independence = 1.0
 
     @staticmethod

@@ -1,10 +1,10 @@
 """How the kernels are compiled, and cached on disk beside PyTensor's own functions."""
 
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from hashlib import sha256
-from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -12,33 +12,49 @@ import numba
 from llvmlite.binding import add_symbol
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
+from pytensor import config
 from pytensor.link.numba.cache import compile_numba_function_src
 
 Function = TypeVar("Function", bound=Callable)
 Kernel: TypeAlias = Callable[..., Any]
 
 
-def jit(function: Function, allocates: bool = False) -> Function:
+def jit(function: Function) -> Function:
     """Let compiled code call a function. Called from Python, it stays plain Python."""
     # Numba links by name, so closures over different functions must not share one.
     for cell in function.__closure__ or ():
         function.__qualname__ += f"_{getattr(cell.cell_contents, '__qualname__', '')}"
-    # Fast maths would undo the care taken over rounding, and counting references to arrays would
-    # cost as much as the mathematics.
-    return register_jitable(error_model="numpy", fastmath=False, _nrt=allocates)(function)
+    # Fast maths would undo the care taken over rounding.
+    return register_jitable(error_model="numpy", fastmath=False)(function)
 
 
-def jit_allocating(function: Function) -> Function:
-    """Do as `jit` does, for a function that makes arrays."""
-    return jit(function, allocates=True)
+jit_allocating = jit
+
+
+def _kernel_source() -> str:
+    """Hash the files that can hold compiled code."""
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+    compiled = (source for source in sources if b"@jit" in source or b"numba" in source)
+    return sha256(b"".join(compiled)).hexdigest()
+
+
+# The package may be upgraded while this process runs, so its files are read as they are imported.
+_FIRST_SOURCE = _kernel_source()
+
+
+@cache
+def _source_at_import(module: str) -> tuple[str, str, bytes]:
+    return _FIRST_SOURCE, _kernel_source(), Path(inspect.getfile(sys.modules[module])).read_bytes()
 
 
 @cache
 def fingerprint(kernel: Kernel, module: str) -> str:
-    """Identify a kernel by its name, the kernels' source and that of the module that built it."""
-    sources = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
-    sources.append(inspect.getsource(import_module(module)))
-    return sha256(repr((module, kernel.__qualname__, sources)).encode()).hexdigest()
+    """Identify a kernel by its name, the kernels' source and that of the module that built it.
+
+    Call it first while that module is imported.
+    """
+    identity = module, kernel.__qualname__, _source_at_import(module)
+    return sha256(repr(identity).encode()).hexdigest()
 
 
 @cache
@@ -48,7 +64,7 @@ def compiled(kernel: Kernel, module: str) -> Kernel:
     name, arguments = f"kernel_{key[:16]}", ", ".join(inspect.signature(kernel).parameters)
     source = f"def {name}({arguments}): return kernel({arguments})"
     entry = compile_numba_function_src(source, name, globals() | {"kernel": kernel}, cache_key=key)
-    return numba.njit(entry, cache=True, nogil=True, no_cfunc_wrapper=True)  # type: ignore[call-overload]
+    return numba.njit(entry, cache=config.numba__cache, nogil=True, no_cfunc_wrapper=True)  # type: ignore[call-overload]
 
 
 def by_address(dispatcher: Any, ndims: Sequence[int]) -> Kernel:
@@ -56,6 +72,7 @@ def by_address(dispatcher: Any, ndims: Sequence[int]) -> Kernel:
 
     Numba optimises linked code again in each caller, and PyTensor nests five of them: that would
     triple the time to compile a kernel. The address goes by a name, so callers can still be cached.
+    Numba has no public way to do this, so pyproject.toml bounds its version and llvmlite's.
     """
     types = tuple(numba.types.Array(numba.float64, ndim, "C") for ndim in ndims)
     dispatcher.compile(types)

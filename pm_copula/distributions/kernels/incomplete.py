@@ -127,6 +127,24 @@ def gamma_score(log_x: float, a: float, unused: float) -> Slopes:
 
 
 @jit
+def log_gamma_quantile(z: float, a: float, unused: float) -> Slopes:
+    """Invert `gamma_score`. It is convex, so Newton's method descends from an upper bound."""
+    if math.isinf(z):
+        return z, 0.0, 0.0, 0.0
+    above = max(z, 0.0)
+    log_x = math.log(a + above * (math.sqrt(a) + above / 2))
+    by_x, by_a = 1.0, 0.0
+    for _ in range(100):
+        reached, by_x, by_a, _ = gamma_score(log_x, a, 0.0)
+        if by_x == 0:  # the score stands for infinity
+            return math.copysign(math.inf, z), 0.0, 0.0, 0.0
+        log_x += (z - reached) / by_x
+        if not abs(z - reached) > 1e-9 * (1 + abs(z)):
+            break
+    return log_x, 1 / by_x, -by_a / by_x, 0.0
+
+
+@jit
 def beta_score(log_odds: float, a: float, b: float) -> Slopes:
     """Return the score, under the beta distribution, of the point with these log odds."""
     is_upper = log_odds > math.log((a + 1) / (b + 1))
@@ -154,9 +172,10 @@ def beta_score(log_odds: float, a: float, b: float) -> Slopes:
 @jit
 def negative_binomial_score(log_odds: float, n: float, k: float) -> Slopes:
     """Return the score of at most k failures before n successes; k has no derivative."""
-    log_p = -_softplus(-log_odds)
+    lesser_odds = math.exp(-abs(log_odds))
+    log_p = min(log_odds, 0.0) - math.log1p(lesser_odds)
     if k < MOST_SUMMED and n * log_p > -LARGEST_LOG:
-        q = math.exp(log_p - log_odds)
+        q = (lesser_odds if log_odds > 0 else 1.0) / (1 + lesser_odds)
         # Each mass is taken over the first, which is pⁿ.
         term, total, harmonic, total_by_n = 1.0, 1.0, 0.0, 0.0
         for j in range(int(k)):

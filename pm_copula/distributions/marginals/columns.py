@@ -112,23 +112,32 @@ class Columns:
         """Flag, in some columns of whole rows, the cells that lie on a censoring limit."""
         blocks, flags = self.covering(columns), []
         for block in blocks:
-            x, flag = block.read(rows), pt.zeros_like(block.read(rows), dtype="bool")
+            x = block.marginal.as_observed(block.read(rows))
+            flag = pt.zeros_like(x, dtype="bool")
             if isinstance(block.marginal, Censored):
                 lower, upper = block.marginal.params
                 flag = (x <= lower) | (x >= upper)
-            flags.append(flag)
-        return gather(blocks, flags, columns)
+            flags.append(flag.astype("float64"))
+        return gather(blocks, flags, columns) > 0
 
     def quantile(self, z: Tensor, columns: Sequence[int], extreme: bool = False) -> Tensor:
-        """Turn whole rows of normal scores into the values of some columns."""
-        blocks = self.covering(columns)
-        return gather(blocks, [b.marginal.quantile(b.read(z), extreme) for b in blocks], columns)
+        """Turn whole rows of normal scores into the values of some columns.
+
+        A cell with a NaN parameter, as from a covariate that is missing with it, is NaN.
+        """
+        blocks, cells = self.covering(columns), []
+        for block in blocks:
+            is_defined = block.marginal.is_defined()
+            x = block.marginal.only_for(is_defined).quantile(block.read(z), extreme)
+            cells.append(pt.switch(is_defined, x, np.nan))
+        return gather(blocks, cells, columns)
 
     def checked(self, result: Tensor, rows: Tensor, is_logp: bool = False) -> Tensor:
         """Give a result the checks that the logp of whole rows makes on the parameters."""
         for block in self.blocks:
             x = block.read(rows).type()
-            for node in applys_between([x], [block.marginal.logp(x)]):
+            marginal = block.marginal.only_for(block.marginal.is_defined())
+            for node in applys_between([x], [marginal.logp(x)]):
                 conditions = node.inputs[1:]
                 if isinstance(node.op, CheckParameterValue) and x not in ancestors(conditions):
                     result = check_parameters(
@@ -163,18 +172,20 @@ class Columns:
             bounded_above=atoms,
         )
         pairs = zip(blocks, cells, strict=True)
-        return pt.add(*(b.widen(each.logp).sum(-1) for b, each in pairs)), scores
+        return pt.add(*(c.logp.sum(-1) if b.is_vector else c.logp for b, c in pairs)), scores
 
     def limit_scores(self, rows: Tensor, columns: Sequence[int], is_lower: bool) -> Tensor:
         """Return the scores of limits that belong to their intervals. NaN is no limit."""
         blocks, scores = self.covering(columns), []
         no_limit = -np.inf if is_lower else np.inf
         for block in blocks:
-            x = block.read(rows)
+            x = block.marginal.as_observed(block.read(rows))
             x = pt.switch(pt.isnan(x), no_limit, x)
             finite = pt.switch(pt.isinf(x), 0.5, x)
             is_shifted = is_lower and block.marginal.has_atoms
-            z = block.marginal.score(just_below(finite) if is_shifted else finite)
+            z = block.marginal.only_for(~pt.isinf(x)).score(
+                just_below(finite) if is_shifted else finite
+            )
             scores.append(pt.switch(pt.isinf(x), x, _with_infinities(z)))
         return gather(blocks, scores, range(self.count), no_limit)
 
@@ -236,8 +247,16 @@ def gather(
 ) -> Tensor:
     """Join a result of each block into some columns, with ``fill`` in those that none holds."""
     held = [j for block in blocks for j in block.columns]
-    widened = [block.widen(x) for block, x in zip(blocks, cells, strict=True)]
-    return spread(with_width(pt.concatenate(widened, axis=-1), len(held)), held, columns, fill)
+    joined = blocks[0].widen(cells[0])
+    if len(blocks) > 1:
+        # Adding into place, and its gradient, compile seconds faster than concatenating.
+        dtype = np.result_type(*(x.dtype for x in cells)).name
+        joined = pt.zeros((*shape_of(joined)[:-1], len(held)), dtype=dtype)
+        for block, x in zip(blocks, cells, strict=True):
+            start = held.index(block.columns[0])
+            place = slice(start, start + len(block.columns)) if block.is_vector else start
+            joined = joined[..., place].inc(x)
+    return spread(with_width(joined, len(held)), held, columns, fill)
 
 
 def _join(blocks: list[Block]) -> Block:
@@ -254,8 +273,9 @@ def _with_infinities(z: Tensor) -> Tensor:
 
 def _evaluate(block: Block, x: Tensor, has_gaps: bool) -> _Cells:
     """Return the limits of each cell's score, and its logp if it is a point or impossible."""
-    marginal = block.marginal
     is_missing = pt.isnan(x)
+    marginal = block.marginal.only_for(~is_missing) if has_gaps else block.marginal
+    x = marginal.as_observed(x)
     is_usable = ~(is_missing | pt.isinf(x))
     # The stand-in is masked out later, but its gradient must be finite: real data are safest.
     stand_in = np.float64(0.5)

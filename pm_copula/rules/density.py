@@ -272,7 +272,7 @@ class RuledDensity:
             return self._unconfined.shapes
         recoding, shapes = self.recoding, list(self.recoding.shapes)
         orders = recoding.of_kind(Order)
-        if not orders and not recoding.of_kind(Heaps):
+        if not recoding.has_heaps:
             return shapes
         rng = np.random.default_rng(0)
         count = int(np.clip(REFERENCE_CELLS // len(recoding.free), *REFERENCE_ROWS))
@@ -300,6 +300,21 @@ class RuledDensity:
             catchments = heaps.catchments(shapes[j].modelled, cells[seen[:, j], j])
             shapes[j] = replace(shapes[j], catchments=catchments)
         return shapes
+
+
+def ruled(free: Density, recoding: Recoding, gaps: GapTrees | None = None) -> Density:
+    """Return the density of a whole table, which without rules is that of its free columns."""
+    return RuledDensity(free, recoding, gaps) if recoding.rules else free
+
+
+def free_density(density: Density) -> Any:
+    """Return the density of the free columns."""
+    return RuledDensity.of(density).free
+
+
+def recoding_of(density: Density) -> Recoding:
+    """Return the way from a table to a density's free columns."""
+    return RuledDensity.of(density).recoding
 
 
 @dataclass(frozen=True)
@@ -337,6 +352,10 @@ class _RuledDraws:
 
     def variables(self) -> xr.Dataset:
         return self.draws.variables()
+
+    def replicated(self, rng: np.random.Generator, rows: Rows) -> Iterator[tuple[Array, Array]]:
+        blank = replace(rows, features=np.full(rows.features.shape, np.nan))
+        return ((drawn.log_density(rows), drawn.draw(rng, blank)) for drawn in self)
 
     def __iter__(self) -> Iterator[Density]:
         own = self.density

@@ -10,9 +10,11 @@ import numpy as np
 from pm_copula.closed_form.core.arrays import Array, Mask
 from pm_copula.data.column import UNSEEN, Column
 from pm_copula.data.schema import Rows, Schema
+from pm_copula.rules.heaps import Heaps
 from pm_copula.rules.identities import Identity
 from pm_copula.rules.lookups import Blank, Lookup
 from pm_copula.rules.one_column import ColumnRule, Range
+from pm_copula.rules.orders import Order
 from pm_copula.rules.relation import Relation
 from pm_copula.rules.rule import Rule
 from pm_copula.rules.shapes import Shape
@@ -54,6 +56,11 @@ class Recoding:
     def relations(self) -> list[Relation]:
         """The rules between columns."""
         return [rule for rule in self.rules if isinstance(rule, Relation)]
+
+    @property
+    def has_heaps(self) -> bool:
+        """Whether the draws of some column are to be moved onto its real values' shares."""
+        return bool(self.of_kind(Heaps) or self.of_kind(Order))
 
     @cached_property
     def of_density(self) -> "Recoding":
@@ -163,6 +170,15 @@ class Recoding:
             return rows
         cells = self.of_density.settle(self.cells(rows.features))
         return replace(rows, features=self.hide(cells, whole).take(self.free, axis=1))
+
+    def restored(self, rows: Rows) -> Rows:
+        """Undo ``free_rows``, as far as the free cells settle the others."""
+        if not self.of_density.relations:
+            return rows
+        cells = np.full((len(rows), len(self.columns)), np.nan, order="F")
+        cells[:, self.free] = rows.features
+        features = self.of_density.settle(cells)[:, : len(self.schema.features)]
+        return replace(rows, features=np.ascontiguousarray(features))
 
     def broken(self, cells: Array, known: Array | None = None) -> Mask:
         """Mark ``(rows, relations)`` that are broken. A blank can only be by a ``known`` value."""

@@ -26,6 +26,10 @@ from pm_copula.models.printing import listed
 from pm_copula.models.separation import between_classes, simulated_log_density
 from pm_copula.models.yada import queries
 from pm_copula.models.yada.marginals import OWN, Marginals
+from pm_copula.rules.density import free_density, ruled
+from pm_copula.rules.finding import find_rules
+from pm_copula.rules.gaps import GapTrees
+from pm_copula.rules.recoding import Recoding
 
 # Beside the label's log loss, that of all the features together has this weight in the search.
 FEATURES_WEIGHT = 1.0
@@ -62,7 +66,8 @@ class YADA(Classifier):
         votes of random subsets of the features.
     rules : "auto" or None, default "auto"
         Whether to find rules that all training rows obey, such as steps, totals and orders, which
-        ``sample`` and ``impute`` then obey too. They change no density or prediction.
+        ``sample`` and ``impute`` then obey too. A rule between columns recodes the table before the
+        fit: the density is one of the free columns, and the others are worked out from them.
     ensemble_size, subset_size : int, optional
         The number of subsets, and of features in each: by default 100, and half of the features.
     random_seed : int, optional
@@ -118,8 +123,12 @@ class YADA(Classifier):
         check_choice("rules", self.rules, ("auto", None))
         power, components = power_of(self.temperature), component_count(self.components)
         tails = tail_pair("gaussian" if self.tails is None else self.tails)
+        subsets = self._subsets(len(source.schema.features))
+        table = source
+        recoding, source = (
+            find_rules(table) if self.rules else (Recoding.plain(table.schema), table)
+        )
         schema = source.schema
-        subsets = self._subsets(len(schema.features))
         coding = Coding.questions(schema.features, source.level_scores)
         size = len(source.class_rows) * len(coding.source) ** 2
         remedy = "Use fewer features or classes, or MBIClassifier."
@@ -130,13 +139,20 @@ class YADA(Classifier):
         options = Marginals(source, training, coding, *smoothing).options(components)  # type: ignore[arg-type]
         weight = FEATURES_WEIGHT / len(schema.features) if schema.label else 1.0
         mixtures = Mixtures(options, components, (np.inf,), weight, power, single_only=(OWN,))
-        setting = like.density.setting if like else Search(mixtures, source, training).best()
-        density = mixtures.fitted(source, training, setting)
+        setting = free_density(like.density).setting if like else None
+        if setting is None or setting.marginals not in options:
+            setting = Search(mixtures, source, training).best()
+        gaps = GapTrees.fit(table) if recoding.has_heaps and not like else None
+        density = ruled(mixtures.fitted(source, training, setting), recoding, gaps)
         fit = YADAFit(density, Classes.of(source), rule=self.method, subsets=subsets)
         if like:
             return replace(fit, power=like.power)
         power = 1.0 if self.method == "ensemble" else power
-        return calibrated(fit, training, mixtures.folds(training, setting), power)
+        folds = [
+            (replace(fold, rows=recoding.restored(fold.rows)), ruled(free, recoding))
+            for fold, free in mixtures.folds(training, setting)
+        ]
+        return calibrated(fit, training, folds, power)
 
     def _subsets(self, features: int) -> Mask:
         if self.method != "ensemble":
@@ -151,15 +167,16 @@ class YADA(Classifier):
 
     @property
     def kinds_(self) -> dict[Any, str]:
-        """The kind of each feature, as declared or inferred."""
-        scores = self.state_.density.scores
+        """The kind of each feature, as declared or inferred, or ``"worked out"`` by a rule."""
+        scores = free_density(self.state_.density).scores
         layout, coding = scores.marginals.layout, scores.coding
         found = np.select([layout.discrete, layout.has_atoms], ["discrete", "mixed"], "continuous")
         inferred = dict(zip(coding.source, found.tolist(), strict=True))
-        return {
+        free = {
             c.name: c.kind if c.form == "level" else inferred[j]
             for j, c in enumerate(coding.columns)
         }
+        return {c.name: free.get(c.name, "worked out") for c in self.state_.schema.features}
 
     @property
     def correlation_(self) -> xr.DataArray:
@@ -167,11 +184,11 @@ class YADA(Classifier):
         return self._matrices(self._correlations())
 
     def _correlations(self) -> Array:
-        density = self.state_.density
+        density = free_density(self.state_.density)
         return density.scores.correlations(density.mixtures)
 
     def _matrices(self, values: Array) -> xr.DataArray:
-        names = level_array(self._state.density.scores.coding.names)
+        names = level_array(free_density(self._state.density).scores.coding.names)
         dims = ("category", "feature", "other_feature")
         matrices = xr.DataArray(values, dict.fromkeys(dims[1:], names), dims)
         return per_class(matrices, self._state.schema.classes)

@@ -17,6 +17,7 @@ from pm_copula.data.schema import Rows
 from pm_copula.data.table import Table, covariate_names, select
 from pm_copula.models.fit import Fit
 from pm_copula.models.query.classes import ClassQuery
+from pm_copula.rules.density import free_density, recoding_of
 
 # With this many simulated rows a correlation is right to about 0.005; wide tables get fewer.
 SIMULATED_ROWS = 40_000
@@ -45,10 +46,11 @@ def conditional_log_density(query: ClassQuery, given: Sequence[Any]) -> xr.DataA
 
 def to_scores(query: ClassQuery, label: Any) -> xr.DataArray:
     """Return the standardised scores of each row in its class."""
-    density: Any = query.fit.density
+    density, recoding = free_density(query.fit.density), recoding_of(query.fit.density)
     coding, marginals = density.scores.coding, density.scores.marginals
 
     def evaluate(rows: Rows, _: slice) -> Array:
+        rows = recoding.free_rows(rows)
         scores = np.empty((len(rows), len(coding.source)))
         for k in np.unique(rows.classes):
             own = rows.classes == k
@@ -70,7 +72,7 @@ def _standard(density: Any, k: int) -> tuple[Array, Array]:
 
 def from_scores(fit: Fit, scores: Any, label: Any) -> pd.DataFrame:
     """Return the rows that have these normal scores."""
-    density: Any = fit.density
+    density = free_density(fit.density)
     coding = density.scores.coding
     table = Table.of(scores)
     if set(table.columns) == set(coding.names):
@@ -93,7 +95,8 @@ def from_scores(fit: Fit, scores: Any, label: Any) -> pd.DataFrame:
     # A category is missing only if all of its questions are.
     known_scores = coding.total(np.where(np.isnan(z), 0.0, 1.0))
     values[known_scores == 0] = np.nan
-    columns = map(_decoded, fit.schema.features, values.T)
+    rows = recoding_of(fit.density).restored(Rows.of_features(values))
+    columns = map(_decoded, fit.schema.features, rows.features.T)
     return pd.concat(columns, axis=1).set_axis(table.index)
 
 
@@ -106,7 +109,7 @@ def _decoded(column: Column, values: Array) -> pd.Series:
 
 def implied_correlations(fit: Fit) -> Array:
     """Simulate each class's correlation of the coded features themselves, eq. 8."""
-    density: Any = fit.density
+    density = free_density(fit.density)
     width = len(density.scores.coding.source)
     rows = min(SIMULATED_ROWS, SIMULATED_CELLS // width)
     blank = Cases.of_points(np.full((1, width), np.nan))

@@ -87,7 +87,9 @@ def observe(model: pm.Model, observations: Mapping[Any, Any]) -> pm.Model:
     with model:
         for key, values in observations.items():
             y = model[key] if isinstance(key, str) else key
-            cells[y] = _arranged(model, y, values)
+            # The rows that a fitted model observes are read as it reads any table.
+            encode = getattr(y.tag, "encode", None)
+            cells[y] = as_cells(encode(values)) if encode else _arranged(model, y, values)
     return pm.observe(model, cells)
 
 

@@ -498,6 +498,7 @@ class Model(ABC):
         covariates: Any = None,
         obs_cov: Any = None,
         dims: Any = None,
+        fit_error: bool | None = None,
     ) -> Any:
         """Add rows to the current PyMC model, as an observed variable.
 
@@ -510,7 +511,8 @@ class Model(ABC):
         name : str
             The variable's name.
         X, covariates, obs_cov
-            As in ``predict``.
+            As in ``predict``. ``X`` may also be a ``pm.Data``, whose last dimension names the
+            columns.
         prior : tensor, optional
             Class probabilities, ``(classes,)`` or ``(rows, classes)``, under which the labels are
             summed out; for two classes, the probability of the second; or any fixed ``prior`` of
@@ -522,6 +524,9 @@ class Model(ABC):
             A regressor's latent or known targets.
         dims : pair of str, optional
             The dimensions of rows and features; by default ``{name}_obs`` and ``{name}_feature``.
+        fit_error : bool, optional
+            Whether to add the fit's error; by default, where the model learns something of all the
+            rows. To compare a fixed prior with a learnt one, give both the error.
 
         Returns
         -------
@@ -538,9 +543,10 @@ class Model(ABC):
         ...     flowers = model.observe("flowers", iris, prior=pm.Dirichlet("share", [1, 1, 1]))
         """
         from pm_copula.models.observe import observe
+        from pm_copula.models.observed_table import ObservedTable
 
-        query = query_table(self._state, X, covariates, obs_cov)
-        return observe(name, query, prior, label, target, dims)
+        table = ObservedTable.of(self._state, X, covariates, obs_cov)
+        return observe(name, table, prior, label, target, dims, fit_error)
 
     def dist(
         self, label: Any = None, *, target: Any = None, covariates: Mapping | None = None

@@ -56,6 +56,52 @@ class Classifier(Model):
         """
         return self._ask(ClassQuery.probability, X, covariates, obs_cov, progressbar, prior=prior)
 
+    def log_likelihood(
+        self,
+        name: str,
+        X: Any,
+        *,
+        covariates: Any = None,
+        obs_cov: Any = None,
+        fit_error: bool = True,
+    ) -> Any:
+        """Give the current PyMC model each row's log likelihood in each class.
+
+        It is what ``observe`` sums over the classes. Use it where labels depend on each other, as
+        in a hidden Markov chain, and add your own sum to the model as a ``pm.Potential``.
+
+        Parameters
+        ----------
+        name : str
+            The model gains the variable ``{name}_fit_error``, unless it has this fit's already.
+        X, covariates, obs_cov
+            As in ``observe``.
+        fit_error : bool, default True
+            Whether to allow for the errors that the fit showed on held-out rows.
+
+        Returns
+        -------
+        TensorVariable
+            ``(rows, classes)``, in the order of ``classes_``.
+
+        Examples
+        --------
+        >>> import pm_copula as pmc
+        >>> from sklearn.datasets import load_iris
+        >>> iris = load_iris(as_frame=True).frame
+        >>> import pymc as pm
+        >>> model = pmc.MBIClassifier().fit(iris, "target")
+        >>> with pm.Model():
+        ...     terms = model.log_likelihood("flowers", iris)
+        >>> terms.type.shape
+        (150, 3)
+        """
+        from pm_copula.models.observe import class_log_likelihood
+        from pm_copula.models.observed_table import ObservedTable
+
+        table = ObservedTable.of(self._state, X, covariates, obs_cov)
+        return class_log_likelihood(name, table, fit_error)
+
     def separation(
         self, *, draws: int = 1000, random_seed: Any = None, progressbar: bool = True
     ) -> xr.DataArray:

@@ -19,10 +19,6 @@ from pm_copula.models.mixtures.fitting import (
 from pm_copula.models.mixtures.warped import Warps
 from pm_copula.models.options import power_of
 
-# Among settings that classify alike, the one that describes the features best is chosen: all of
-# them together count as so much of the label.
-FEATURES_WEIGHT = 0.3
-
 
 class CopulaClassifier(Classifier):
     """Class probabilities for features that are not normal, from a mixture for each class.
@@ -70,7 +66,7 @@ class CopulaClassifier(Classifier):
         width = len(warps.coding.source)
         remedy = "Use fewer features or classes, or MBIClassifier."
         check_size(len(source.class_rows) * width**2, MAX_COVARIANCE_CELLS, "covariances", remedy)
-        mixtures = Mixtures(warps.options, components, STUDENT_DFS, FEATURES_WEIGHT / width, power)
+        mixtures = Mixtures(warps.options, components, STUDENT_DFS, 0.0, power)
         setting = like.density.setting if like else Search(mixtures, source, training).best()
         fit = Fit(mixtures.fitted(source, training, setting), Classes.of(source))
         if like:

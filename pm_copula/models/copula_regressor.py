@@ -11,7 +11,6 @@ from pm_copula.closed_form.linear.basis import Basis
 from pm_copula.closed_form.targets.tally import Tally
 from pm_copula.data.source import Source
 from pm_copula.models.base import Model
-from pm_copula.models.copula_classifier import FEATURES_WEIGHT
 from pm_copula.models.fit import Fit
 from pm_copula.models.held_out import calibrated
 from pm_copula.models.labels import Targets
@@ -90,8 +89,7 @@ class CopulaRegressor(Model):
             return Fit(replace(like.density, estimate=fitted), labels, like.power)
         training = training_sample(source)
         warps = Warps(training, _curves(labels.tally, len(np.unique(training.rows.label))))
-        weight = FEATURES_WEIGHT / len(warps.coding.source)
-        mixtures = Mixtures(warps.options, components, STUDENT_DFS, weight, power)
+        mixtures = Mixtures(warps.options, components, STUDENT_DFS, 0.0, power)
         search = Search(mixtures, source, training)
         setting = search.best(
             least([_Linear(warps, curved).tried(search) for curved in (False, True)])
@@ -112,6 +110,10 @@ class _Linear:
     warps: Warps
     curved: bool
     df: float | None = None
+
+    @property
+    def marginals(self) -> str:
+        return "ranks" if self.curved else "plain"
 
     def fitted(self, source: Source, final: bool = True) -> LinearDensity:
         plain = Design(source.schema, Basis.linear(), every_level=True)

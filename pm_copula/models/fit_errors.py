@@ -49,8 +49,8 @@ def _shared(
 ) -> TensorVariable:
     """Return the model's variable for this record: the rows of one fit share its errors."""
     for variable in pm.modelcontext(None).free_RVs:
-        if getattr(variable.tag, "track_record", None) is record:
+        if getattr(variable.tag, "fit_errors", None) is record:
             return variable
     variable = create(name + FIT_ERROR)
-    variable.tag.track_record = record
+    variable.tag.fit_errors = record
     return variable

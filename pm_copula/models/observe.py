@@ -1,6 +1,6 @@
-"""A fitted model as a part of the user's own PyMC model."""
+"""Observed rows as a part of the user's own PyMC model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,38 +8,39 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor.graph import Variable, ancestors
 from pytensor.tensor import TensorVariable
-from pytensor.tensor.random.op import RandomVariable
 
 from pm_copula.closed_form.calibration.class_errors import ClassErrors
-from pm_copula.closed_form.calibration.distortion import Distortion
-from pm_copula.closed_form.calibration.verdicts import VerdictCells
 from pm_copula.closed_form.core.arrays import Array, Mask, draw_index
-from pm_copula.data.schema import Rows
 from pm_copula.distributions.fitted.observed_rows import (
-    ClosedForm,
     RowLikelihood,
-    cell_logp,
-    class_logp,
     observed_rows,
+    summed_over_classes,
 )
+from pm_copula.distributions.graphs import is_random_variable, shape_of
+from pm_copula.distributions.labels import dims_of
+from pm_copula.models import likelihoods
+from pm_copula.models.fit import Fit
 from pm_copula.models.fit_errors import cell_probabilities, distorted
+from pm_copula.models.observed_table import ObservedTable, rows_in
 from pm_copula.models.priors.classes import order_of
-from pm_copula.models.query.base import Query
 from pm_copula.models.query.classes import ClassQuery
-from pm_copula.models.query.targets import TargetQuery
 from pm_copula.models.sampling.cells import drawn_covariates
 
 
 def observe(
-    name: str, query: Any, prior: Any, label: Any, target: Any, dims: Any
+    name: str,
+    table: ObservedTable,
+    prior: Any,
+    label: Any,
+    target: Any,
+    dims: Any,
+    fit_error: bool | None,
 ) -> TensorVariable:
-    """Register the query's rows in the current model."""
-    model = pm.modelcontext(None)
-    schema = query.fit.schema
-    is_regressor = schema.label is not None and not schema.classes
+    """Register the table's rows in the current model."""
+    model, fit = pm.modelcontext(None), table.query.fit
+    is_regressor = fit.schema.label is not None and not fit.schema.classes
     if is_regressor and target is None:
         raise ValueError("A regressor needs target=: a variable of your model, or known values.")
     if is_regressor and not (prior is None and label is None):
@@ -48,62 +49,93 @@ def observe(
         raise ValueError("target= is for regressors. Give a classifier prior= or label=.")
     if _is_unregistered(target, model) or _is_unregistered(label, model):
         raise ValueError("A latent label must be a named variable of the model, not a .dist().")
-    query = replace(query, rows=query.rows.take(slice(None)))
 
     if is_regressor:
-        likelihood = _of_targets(name, query, target, model)
-        draw = partial(_draw, query)
+        likelihood = _of_targets(name, table, target, fit_error, model)
+        draw = partial(_draw, fit)
     else:
-        possible = _possible_classes(query, prior, label)
-        likelihood = _of_classes(name, query, prior, label, possible, model)
-        draw = partial(_draw_with_classes, query, possible)
-
-    dims = dims or (f"{name}_obs", f"{name}_feature")
-    for dim, values in zip(dims, (query.coords["obs"], query.coords["feature"]), strict=True):
-        if dim not in model.coords:
-            model.add_coord(dim, np.asarray(values))
-    return observed_rows(name, query.rows.features, likelihood, draw, dims)
+        possible = _possible_classes(table.query, prior, label)
+        likelihood = _of_classes(name, table, prior, label, possible, fit_error, model)
+        draw = partial(_draw_with_classes, fit, possible)
+    dims = _dims(name, table, dims, model)
+    rows = observed_rows(name, table.features, table.context, likelihood, draw, dims)
+    rows.tag.encode = table.replacement
+    return rows
 
 
-def _of_targets(name: str, query: TargetQuery, target: Any, model: pm.Model) -> RowLikelihood:
-    rows = len(query.rows)
+def class_log_likelihood(name: str, table: ObservedTable, fit_error: bool) -> TensorVariable:
+    """Return the ``(rows, classes)`` log likelihood, and add the fit's error to the model."""
+    log_likelihood, *chances = _class_terms(name, table, fit_error)
+    terms = log_likelihood(table.features, table.context, *chances)
+    return pt.specify_shape(terms, (table.features.type.shape[0], None))
+
+
+def _dims(name: str, table: ObservedTable, dims: Any, model: pm.Model) -> tuple[str, str]:
+    of_data = None if table.is_constant else dims_of(table.features.owner.inputs[0])
+    rows, columns = dims or (of_data[0] if of_data else f"{name}_obs", f"{name}_feature")
+    if rows not in model.coords and table.is_constant:
+        model.add_coord(rows, np.asarray(table.query.coords["obs"]))
+    elif rows not in model.coords:
+        model.add_coord(rows, length=table.features.owner.inputs[0].shape[0])
+    if columns not in model.coords:
+        model.add_coord(columns, np.asarray(table.query.coords["feature"]))
+    return rows, columns
+
+
+def _of_targets(
+    name: str, table: ObservedTable, target: Any, fit_error: bool | None, model: pm.Model
+) -> RowLikelihood:
+    query = table.query
     given = target if isinstance(target, Variable) else query.encoded(target, "target")
-    parameter = _for_each_row(pt.as_tensor(given).astype("float64"), (rows,), "target")
-    record = query.fit.errors
-    if isinstance(record, Distortion) and _learns_from_all(target, rows, model):
-        parameter = distorted(name, record, parameter)
-    return RowLikelihood(query.fit.target_logp(query.rows), parameter)
+    parameter = _for_each_row(pt.as_tensor(given).astype("float64"), table, (), "target")
+    if fit_error is None:
+        fit_error = _learns_from_all(target, len(query.rows), model)
+    if fit_error and query.fit.errors is not None:
+        parameter = distorted(name, query.fit.errors, parameter)
+    return RowLikelihood(likelihoods.of_targets(table), parameter)
 
 
 def _of_classes(
-    name: str, query: ClassQuery, prior: Any, label: Any, possible: Mask, model: pm.Model
+    name: str,
+    table: ObservedTable,
+    prior: Any,
+    label: Any,
+    possible: Mask,
+    fit_error: bool | None,
+    model: pm.Model,
 ) -> RowLikelihood:
-    rows, classes = possible.shape
+    query, classes = table.query, possible.shape[-1]
     if prior is None and label is not None:
         positions = label if isinstance(label, Variable) else query.encoded(label)
         p = pt.eq(pt.as_tensor(positions)[..., None], np.arange(classes)).astype("float64")
-        learns = _learns_from_all(label, rows, model)
+        learns = _learns_from_all(label, len(query.rows), model)
     else:
         p = _class_probabilities(query, prior, model)
         learns = bool(_free_variables(p, model))
-    p = _for_each_row(p, possible.shape, "prior or label")
+    p = _for_each_row(p, table, (classes,), "prior or label")
+    log_likelihood, *chances = _class_terms(name, table, learns if fit_error is None else fit_error)
 
-    record = query.fit.errors
-    if not (learns and isinstance(record, ClassErrors)):
-        terms = ClosedForm(partial(_class_terms, query), [possible.shape])
-        return RowLikelihood(class_logp(terms, possible), p)
+    def logp(features: Any, context: Any, p: Any, *chances: Any) -> TensorVariable:
+        return summed_over_classes(log_likelihood(features, context, *chances), p, possible)
+
+    return RowLikelihood(logp, p, *chances)
+
+
+def _class_terms(name: str, table: ObservedTable, fit_error: bool) -> tuple[Callable, ...]:
+    """Return the function that gives the rows' log likelihood, and what it takes beside them."""
+    fit = table.query.fit
+    if not (fit_error and isinstance(fit.errors, ClassErrors)):
+        return (likelihoods.of_classes(table),)
     # Held-out rows tell how often each class lands in each cell, even if the densities are wrong.
-    cells = record.verdicts.cells(classes)
-    cell_of_rows = ClosedForm(partial(_cells, query, cells), [(rows,)])
-    table = cell_probabilities(name, record, cells)
-    return RowLikelihood(cell_logp(cell_of_rows, possible), p, table)
+    cells = fit.errors.verdicts.cells(len(fit.schema.classes))
+    return likelihoods.of_cells(table, cells), cell_probabilities(name, fit.errors, cells)
 
 
 def _possible_classes(query: ClassQuery, prior: Any, label: Any) -> Mask:
     """Mark, as ``(rows, classes)``, what the labels that are known beside a prior leave open."""
     classes = np.arange(len(query.fit.schema.classes) or 1)
     if prior is None or label is None:
-        return np.ones((len(query.rows), len(classes)), bool)
+        return np.ones(len(classes), bool)
     if isinstance(label, Variable):
         raise ValueError("A latent label has its own prior. Beside prior=, give known labels.")
     codes = query.encoded(label, may_be_missing=True)[:, None]
@@ -139,10 +171,7 @@ def _class_probabilities(query: ClassQuery, prior: Any, model: pm.Model) -> Tens
 
 def _is_unregistered(variable: Any, model: pm.Model) -> bool:
     """Tell a ``.dist()`` from a variable of the model."""
-    op = isinstance(variable, Variable) and variable.owner and variable.owner.op
-    return (
-        isinstance(op, RandomVariable | SymbolicRandomVariable) and variable not in model.basic_RVs
-    )
+    return is_random_variable(variable) and variable not in model.basic_RVs
 
 
 def _check_class_order(prior: Variable, classes: tuple, model: pm.Model) -> None:
@@ -160,33 +189,27 @@ def _shape(tensor: Any) -> tuple[int, ...]:
     return tuple(np.ravel(tensor.shape.eval(mode="FAST_COMPILE")).tolist())
 
 
-def _for_each_row(parameter: TensorVariable, shape: tuple[int, ...], what: str) -> TensorVariable:
-    found = _shape(parameter)
-    if found not in (shape, shape[1:], (1, *shape[1:])):
-        raise ValueError(f"The {what} must have the shape {shape} or {shape[1:]}, not {found}.")
-    return pt.broadcast_to(pt.specify_shape(parameter, found), shape)
+def _for_each_row(
+    parameter: TensorVariable, table: ObservedTable, core: tuple[int, ...], what: str
+) -> TensorVariable:
+    shape, found = (len(table.query.rows), *core), _shape(parameter)
+    if found not in (shape, core, (1, *core)):
+        raise ValueError(f"The {what} must have the shape {shape} or {core}, not {found}.")
+    may_change = found == shape and not table.is_constant
+    parameter = pt.specify_shape(parameter, (None, *core) if may_change else found)
+    return pt.broadcast_to(parameter, (shape_of(table.context)[0], *core))
 
 
-def _class_terms(query: ClassQuery, values: Array) -> list[Array]:
-    if values.shape != query.rows.features.shape:
-        raise ValueError(f"The rows must have the observed shape, {query.rows.features.shape}.")
-    return [replace(query, rows=replace(query.rows, features=values)).log_likelihood()]
-
-
-def _cells(query: ClassQuery, cells: VerdictCells, values: Array) -> list[Array]:
-    [log_likelihood] = _class_terms(query, values)
-    return [cells.locate(log_likelihood).astype(float)]
-
-
-def _draw_with_classes(query: Query, possible: Mask, rng: np.random.Generator, p: Array) -> Array:
+def _draw_with_classes(
+    fit: Fit, possible: Mask, rng: np.random.Generator, context: Array, p: Array
+) -> Array:
     """Draw each row's class where it is open, and then the row."""
-    weight = np.where(possible.all(axis=1, keepdims=True), p, possible)
-    return _draw(query, rng, draw_index(weight, rng.random((len(p), 1)))[:, 0].astype(float))
+    weight = np.where(possible.all(axis=-1, keepdims=True), p, possible)
+    return _draw(fit, rng, context, draw_index(weight, rng.random((len(p), 1)))[:, 0].astype(float))
 
 
-def _draw(query: Query, rng: np.random.Generator, label: Array) -> Array:
+def _draw(fit: Fit, rng: np.random.Generator, context: Array, label: Array) -> Array:
     """Draw whole rows at their labels."""
-    rows = query.rows
-    covariates = drawn_covariates(rng, query.fit.schema, rows.covariates)
-    blank = np.full(rows.features.shape, np.nan)
-    return query.fit.density.draw(rng, Rows(blank, covariates, label, rows.covariance), 1.0)
+    rows = rows_in(context, np.full((len(context), len(fit.schema.features)), np.nan))
+    covariates = drawn_covariates(rng, fit.schema, rows.covariates)
+    return fit.density.draw(rng, replace(rows, covariates=covariates, label=label), 1.0)

@@ -33,13 +33,15 @@ def test_a_learnt_mix_counts_rows_by_their_cell_and_sums_out_missing_labels(kind
         fitted.observe("more", new, prior=share)
     assert [rv.name for rv in model.free_RVs] == ["share", "rows_fit_error"]
 
-    cells = fitted.state_.track_record.verdicts.cells(2)
+    cells = fitted.state_.errors.verdicts.cells(2)
     assert cells.counts.sum(axis=1).tolist() == [60, 60]
     # At the means of its gamma variables, a Dirichlet variable is at its own mean.
     shape = model["rows_fit_error"].owner.op.dist_params(model["rows_fit_error"].owner)[0].eval()
     chance = cells.concentration / cells.concentration.sum(axis=1, keepdims=True)
-    cell = cells.locate(np.log(fitted.predict_proba(new, prior="uniform").values))
-    joint = chance.T[cell] * [0.7, 0.3]
+    likelihood = np.exp(fitted.log_density(new).values / fitted.temperature_)
+    cell = cells.locate(np.log(likelihood))
+    within = likelihood.mean(axis=1) / chance.mean(axis=0)[cell]
+    joint = within[:, None] * chance.T[cell] * [0.7, 0.3]
     point = {"share": 0.3, "rows_fit_error_log__": np.log(shape)}
     np.testing.assert_allclose(row_logp(model, "more", **point), np.log(joint.sum(axis=1)))
     expected = np.r_[joint[[0, 1, 2], [0, 1, 1]], joint[3:].sum(axis=1)]
@@ -74,7 +76,7 @@ def test_a_learnt_mean_sees_the_targets_through_the_fits_distortion(kind):
     fitted = kind().fit(table(rng, y), y)
     target = np.linspace(9, 11, 5)
     new = table(rng, target)
-    record = fitted.state_.track_record
+    record = fitted.state_.errors
     # Three unit features measure a target with a variance of 1/3.
     errors = np.sqrt(record.covariance.diagonal())
     np.testing.assert_allclose(errors, np.sqrt(1 / 3 / 400), rtol=0.2)

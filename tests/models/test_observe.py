@@ -61,12 +61,15 @@ def test_a_latent_target_has_the_posterior_of_predict(penguins, rows, fitted):
     with pm.Model() as model:
         fitted.observe("birds", rows, target=pm.Normal("mass", 4000, 500, shape=5))
     grid, logp = np.linspace(2000, 7000, 26), row_logp(model, "birds")
-    density = np.exp(
-        np.column_stack([logp({"mass": np.full(5, t)})[0] for t in grid])
-    ) * stats.norm(4000, 500).pdf(grid)
+    found = np.column_stack([logp({"mass": np.full(5, t)})[0] for t in grid])
+    exact = np.column_stack([fitted.log_density(rows, target=t) for t in grid])
+    np.testing.assert_allclose(found, exact / fitted.temperature_, atol=1e-8, rtol=0)
+    density = np.exp(found) * stats.norm(4000, 500).pdf(grid)
     expected = fitted.predict(rows, prior=stats.norm(4000, 500), grid=grid).closed_form["density"]
+    # For a mixture, predict interpolates in a table of single precision.
+    error = 1e-3 if isinstance(fitted, pmc.CopulaRegressor) else 1e-7
     np.testing.assert_allclose(
-        density / integrate.trapezoid(density, grid)[:, None], expected, rtol=1e-7
+        density / integrate.trapezoid(density, grid)[:, None], expected, rtol=error
     )
 
     mass, step, total = (

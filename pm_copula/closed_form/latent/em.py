@@ -22,7 +22,7 @@ from scipy.special import ndtr, ndtri
 from pm_copula.closed_form.core.arrays import Array, Index, blocks, divide
 from pm_copula.closed_form.core.moments import Moments
 from pm_copula.closed_form.latent.mixture import Mixture, column_totals
-from pm_copula.closed_form.latent.normals import CACHED_CELLS, Normals, monomials
+from pm_copula.closed_form.latent.normals import CACHED_CELLS, Normals, monomials, pairs
 from pm_copula.closed_form.latent.subspace import Subspace
 from pm_copula.closed_form.latent.training import Training, uniform
 
@@ -344,7 +344,7 @@ class _Chain:
         count, total, products, hits, people = np.split(sums, edges, axis=-1)
         mean = total / (count + 1e-9)
         scatter = np.empty((*mean.shape, rank))
-        i, j = np.triu_indices(rank)
+        i, j = pairs(rank)
         scatter[..., i, j] = scatter[..., j, i] = products
         scatter -= total[..., None] * mean[..., None, :]
         return self._statistics(count[..., 0], people[..., 0], mean, scatter, hits), component

@@ -5,7 +5,7 @@ Results are ``(normals, rows)``, so that sums over the normals run over contiguo
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -76,7 +76,7 @@ class Normals:
     def monomial_weights(self) -> Array:
         """Each squared distance as a sum of ``monomials``: ``(normals, monomials)``."""
         pull = np.vecdot(self.precision, self.mean[:, None])
-        i, j = np.triu_indices(self.mean.shape[1])
+        i, j = pairs(self.mean.shape[1])
         products = self.precision[:, i, j] * np.where(i == j, 1, 2)
         return np.column_stack([np.vecdot(pull, self.mean), -2 * pull, products])
 
@@ -112,6 +112,13 @@ class Normals:
         for rows in blocks(len(values), count * size):
             white = (values[rows] - self.mean[:, None]) @ self.whitener.mT
             yield np.vecdot(white, white)
+
+
+@cache
+def pairs(size: int) -> tuple[Index, Index]:
+    """Return the two columns of each product among the ``monomials``."""
+    first, second = np.triu_indices(size)
+    return first, second
 
 
 def monomials(columns: Array) -> Array:

@@ -11,14 +11,10 @@ from pymc.distributions.dist_math import check_parameters
 from pytensor.gradient import disconnected_grad
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch import numba_funcify
-from pytensor.tensor import TensorVariable
 
-from pm_copula.closed_form.core.arrays import Array, Mask
-from pm_copula.closed_form.linear.basis import Basis
-from pm_copula.distributions.fitted.piecewise import basis_functions
-
-# A function of the rows' features, and then of the parameters.
-LogP = Callable[..., TensorVariable]
+from pm_copula.closed_form.core.arrays import Array
+from pm_copula.distributions.graphs import shape_of
+from pm_copula.distributions.marginals.log_tails import Tensor
 
 # Wide enough for probabilities in single precision.
 SUM_TOLERANCE = 1e-6
@@ -27,10 +23,10 @@ SEEDS = 2**53
 
 
 class ClosedForm(Op):
-    """A NumPy function, whose results have known shapes.
+    """A NumPy function of data, whose results have known shapes.
 
-    Observed rows are constant, so PyTensor calls a function of them once, while it rewrites the
-    graph. Samplers then see only the result, on any backend.
+    PyTensor calls a function of constant rows once, while it rewrites the graph. Samplers then see
+    only the result, on any backend. Shared rows reach it in every step, so it keeps its last result.
     """
 
     def __init__(
@@ -38,6 +34,11 @@ class ClosedForm(Op):
     ) -> None:
         self.function = function
         self.shapes = shapes
+        self.last: tuple[list, Sequence[Array]] = [], ()
+
+    def apply(self, *inputs: Any) -> list[Tensor]:
+        """Return all the results."""
+        return self.make_node(*inputs).outputs
 
     def make_node(self, *inputs: Any) -> Apply:
         """Apply the function."""
@@ -46,8 +47,14 @@ class ClosedForm(Op):
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Any) -> None:
         """Call the function."""
-        for output, value in zip(outputs, self.function(*inputs), strict=True):
-            output[0] = np.ascontiguousarray(value)
+        key = [(np.shape(x), np.asarray(x).tobytes()) for x in inputs]
+        last_key, results = self.last
+        if key != last_key:
+            results = self.function(*inputs)
+            self.last = key, results
+        for output, value in zip(outputs, results, strict=True):
+            # A copy, since later steps may work in place.
+            output[0] = np.array(value, dtype=float, order="C")
 
 
 @numba_funcify.register(ClosedForm)
@@ -57,90 +64,58 @@ def _call_from_numba(op: ClosedForm, node: Apply, **kwargs: Any) -> Callable:
         return numba_funcify.dispatch(object)(op, node=node, **kwargs)
 
 
-def class_logp(log_likelihood: ClosedForm, possible: Mask) -> LogP:
-    """Return the logp of rows whose ``possible`` classes are summed out under probabilities."""
-
-    def logp(value: TensorVariable, p: TensorVariable) -> TensorVariable:
-        terms = log_likelihood(value)
-        weight = p * possible
-        # Scaling by the best class that has mass keeps the gradient finite where some have none.
-        peak = disconnected_grad(pt.switch(weight > 0, terms, -np.inf).max(-1))
-        total = (weight * pt.exp(pt.minimum(terms - peak[..., None], 0))).sum(-1)
-        return _if_probabilities(peak + pt.log(total), p)
-
-    return logp
-
-
-def cell_logp(cell_of_rows: ClosedForm, possible: Mask) -> LogP:
-    """Return the same for rows that count by their cell, given its chance in each class."""
-
-    def logp(value: TensorVariable, p: TensorVariable, of_cells: TensorVariable) -> TensorVariable:
-        # PyMC gives every parameter the rows' leading axis.
-        table = of_cells.reshape(of_cells.shape[-2:], ndim=2)
-        chance = table.T[pt.as_tensor(cell_of_rows(value)).astype("int64")]
-        return _if_probabilities(pt.log((p * possible * chance).sum(-1)), p)
-
-    return logp
-
-
-def _if_probabilities(logp: TensorVariable, p: TensorVariable) -> TensorVariable:
+def summed_over_classes(log_likelihood: Tensor, p: Tensor, possible: Any) -> Tensor:
+    """Sum ``(rows, classes)`` likelihoods over each row's ``possible`` classes, weighted by ``p``."""
+    weight = p * possible
+    # Scaling by the best class that has mass keeps the gradient finite where some have none.
+    peak = disconnected_grad(pt.switch(weight > 0, log_likelihood, -np.inf).max(-1))
+    total = (weight * pt.exp(pt.minimum(log_likelihood - peak[..., None], 0))).sum(-1)
     sum_to_one = abs(p.sum(-1) - 1) < SUM_TOLERANCE
     message = "class probabilities are at least 0 and sum to 1"
-    return check_parameters(logp, p >= 0, sum_to_one, msg=message)
-
-
-def target_logp(forms: ClosedForm, basis: Basis, centre: Array, df: float, power: float) -> LogP:
-    """Return the logp of rows given their targets, from the forms of their predictives.
-
-    The forms have a leading axis for the ways to fill in missing covariates.
-    """
-
-    def logp(value: TensorVariable, target: TensorVariable) -> TensorVariable:
-        Q, C, constant, size = map(pt.as_tensor, forms.make_node(value).outputs)
-        mix = basis_functions(basis, target) - centre
-        squares = mix[..., :, None] * mix[..., None, :]
-        q = (Q * squares).sum((-2, -1))
-        c = (C * squares).sum((-2, -1))
-        each = constant - size / 2 * pt.log(c) - (df + size) / 2 * pt.log1p(q / c)
-        return power * (each[0] if forms.shapes[0][0] == 1 else pt.logsumexp(each, axis=0))
-
-    return logp
+    return check_parameters(peak + pt.log(total), p >= 0, sum_to_one, msg=message)
 
 
 class RowLikelihood(NamedTuple):
-    """A ``logp`` of rows. Its ``parameter`` has an entry for each; all share the ``table``."""
+    """A ``logp`` of the rows' features, their context, the ``parameter`` and any ``table``.
 
-    logp: LogP
-    parameter: TensorVariable
-    table: TensorVariable | None = None
+    The parameter has an entry for each row, and all rows share the table.
+    """
+
+    logp: Callable[..., Tensor]
+    parameter: Tensor
+    table: Tensor = None
 
 
 def observed_rows(
     name: str,
-    values: Array,
+    features: Tensor,
+    context: Tensor,
     likelihood: RowLikelihood,
-    draw: Callable[[np.random.Generator, Array], Array],
+    draw: Callable[[np.random.Generator, Array, Array], Array],
     dims: Sequence[str],
-) -> TensorVariable:
-    """Register ``values`` in the current model. ``draw`` takes the likelihood's parameter."""
+) -> Tensor:
+    """Register ``features`` in the current model. ``draw`` takes the context and the parameter."""
     logp, parameter, table = likelihood
     shared = [] if table is None else [table]
-    signature = f"({'k' * (parameter.ndim - 1)}){',(k,c)' * len(shared)}->(d)"
+    signature = f"(x),({'k' * (parameter.ndim - 1)}){',(k,c)' * len(shared)}->(d)"
 
-    def from_seed(seed: Array, parameter: Array) -> list[Array]:
-        return [draw(np.random.default_rng(int(seed * SEEDS)), parameter)]
+    def from_seed(seed: Array, *inputs: Array) -> list[Array]:
+        return [draw(np.random.default_rng(int(float(seed) * SEEDS)), *inputs)]
 
-    def random(parameter: TensorVariable, *_: Any) -> TensorVariable:
-        return pt.as_tensor(ClosedForm(from_seed, [values.shape])(pm.Uniform.dist(), parameter))
+    def random(context: Tensor, parameter: Tensor, *_: Any) -> Tensor:
+        drawn = ClosedForm(from_seed, [features.type.shape])
+        [rows] = drawn.apply(pm.Uniform.dist(), context, parameter)
+        return pt.specify_shape(rows, (shape_of(context)[0], features.type.shape[1]))
 
     return pm.CustomDist(
         name,
+        context,
         parameter,
         *shared,
         dist=random,
         logp=logp,
         signature=signature,
         # As a tensor, NaN reaches the likelihood, which marginalises it, and PyMC imputes nothing.
-        observed=pt.as_tensor(values),
+        observed=features,
         dims=dims,
     )

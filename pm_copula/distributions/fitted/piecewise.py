@@ -6,6 +6,7 @@ from pytensor.tensor import TensorVariable
 
 from pm_copula.closed_form.core.arrays import Array, Index
 from pm_copula.closed_form.linear.basis import Basis
+from pm_copula.closed_form.marginals.warp import LARGEST_EXCESS, Warp
 
 
 def piecewise_linear(
@@ -20,6 +21,18 @@ def piecewise_linear(
     ys = pt.as_tensor(known_y.ravel())
     slope = (ys[left + 1] - ys[left]) / (xs[left + 1] - xs[left])
     return ys[left] + slope * (inside - xs[left]), slope, x - inside
+
+
+def warped(warp: Warp, values: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
+    """Return the scores of values, and the log of their slope."""
+    scores, slope, excess = piecewise_linear(values, warp.knots, warp.scores, warp.size)
+    return scores + pt.arcsinh(slope * excess), pt.log(slope) - pt.log1p((slope * excess) ** 2) / 2
+
+
+def unwarped(warp: Warp, scores: TensorVariable) -> TensorVariable:
+    """Return the values of scores."""
+    values, slope, excess = piecewise_linear(scores, warp.scores, warp.knots, warp.size)
+    return values + slope * pt.sinh(pt.clip(excess, -LARGEST_EXCESS, LARGEST_EXCESS))
 
 
 def basis_functions(basis: Basis, t: TensorVariable) -> TensorVariable:

@@ -27,7 +27,7 @@ from pm_copula.models.mixtures.scores import Scores
 from pm_copula.models.training import TrainingRows, strata
 
 MAX_COMPONENTS = 64
-SIZES = (2, 4, 8, 16, 32, 64)
+SIZES = (3, 8, 22, 64)
 BORROWINGS = (0.003, 0.05, 0.3, 1.5, 8.0, 60.0)
 RIDGES = (1e-4, 0.003, 0.02, 0.08, 0.25, 0.55, 0.9)
 # From the normal to the heaviest tails that have a variance to spare.
@@ -65,7 +65,7 @@ SEARCHING = Thoroughness(3, 3, 2e5)
 CALIBRATING = Thoroughness(4, 8, 5e5)
 FINAL = Thoroughness(10, 40, 1e7)
 # Averaging runs gains more than converging each, so the steps are few.
-EM_STEPS = 8
+EM_STEPS = 5
 # The final mixture has fewer runs where it would pass this many components.
 MOST_AVERAGED = 200
 # A chain forgets its past at about the square of the share of the scores that the rows reveal.
@@ -373,16 +373,19 @@ class Search:
     def _breadth(self) -> int | None:
         return 1 if _work(self.training) > SETTING_WORK else None
 
-    def several(self) -> Choice | None:
-        """Choose the best setting of several components, if the rows allow any."""
+    def several(self, first: str) -> Choice | None:
+        """Choose the best setting of several components, if the rows allow any.
+
+        The search starts from the marginals that are named ``first``.
+        """
         names = [name for name in self.mixtures.marginals if name not in self.mixtures.single_only]
         if not names or not self.splits:
             return None
-        scores = self._prepared(names[0])[0][0].scores  # type: ignore[attr-defined]
+        first = first if first in names else names[0]
+        scores = self._prepared(first)[0][0].scores  # type: ignore[attr-defined]
         if not (sizes := self.mixtures.sizes(self.source, self.training, scores)):
             return None
-        size = sizes[min(2, len(sizes) // 2)]
-        return self._climbed(names, sizes, [(name, size, 1.5, 0.02) for name in names])
+        return self._climbed(names, sizes, [(first, sizes[:2][-1], 1.5, 0.02)])
 
     def grown(self, setting: Setting) -> Setting:
         """Give the whole table more components than the folds had, as the root of its rows."""
@@ -401,10 +404,10 @@ class Search:
                     next(iter(self.mixtures.marginals)), 1, 8.0, 0.55, self.mixtures.dfs[-1]
                 )
             )
-        several = self.several()
+        simplest = simplest or self.single()
+        several = self.several(simplest.setting.marginals)
         if several and self.mixtures.components:
             return several.setting
-        simplest = simplest or self.single()
         return (
             self.grown(several.setting)
             if several and several.loss.beats(simplest.loss)

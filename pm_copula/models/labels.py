@@ -7,7 +7,7 @@ import numpy as np
 
 from pm_copula.closed_form.calibration.units import people
 from pm_copula.closed_form.core.arrays import Array, Index, draw_index
-from pm_copula.closed_form.marginals.point_masses import DIFFERENT_ROWS, is_shared
+from pm_copula.closed_form.marginals.point_masses import is_shared
 from pm_copula.closed_form.targets.support import atoms_of
 from pm_copula.closed_form.targets.tally import Tally
 from pm_copula.data.column import Column
@@ -137,8 +137,7 @@ def _atoms(source: Source) -> Array:
     person = cache(partial(people, cells, sample.group))
 
     def is_several_peoples(value: float) -> bool:
-        owners = np.unique(person()[sample.label == value])
-        return len(owners) >= DIFFERENT_ROWS and is_shared(cells, -1, value)
+        return is_shared(sample.label, person(), value)
 
     values = np.union1d(sample.label, label.profile[[0, -1]])
     rows = np.bincount(np.searchsorted(values, sample.label), minlength=len(values)).clip(min=1)

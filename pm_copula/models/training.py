@@ -13,6 +13,9 @@ from pm_copula.closed_form.latent.training import Weighted
 from pm_copula.data.schema import Rows, Schema
 from pm_copula.data.source import LEAST_CLASS_ROWS, LEAST_CLASS_SHARE, InMemory, Source
 
+# A smaller share of near copies is held out together too, but is not worth a line of the repr.
+NOTABLE_COPIES = 0.05
+
 
 @dataclass(frozen=True)
 class Sampling:
@@ -127,7 +130,7 @@ def _count(unit: Index) -> int:
 def _found(rows: int, people: int, held_out: int) -> str:
     if held_out < people:
         return f"{held_out:,} runs of consecutive rows, which resemble each other"
-    is_common = people < (1 - units.LEAST_CLUMPED / 2) * rows
+    is_common = people < (1 - NOTABLE_COPIES) * rows
     return f"{people:,} sets of near copies, in {rows:,} rows" if is_common else ""
 
 

@@ -5,21 +5,23 @@ A unit is a number from 0 for each row. ``values`` are ``(rows, columns)``, with
 
 References
 ----------
+Facco, d'Errico, Rodriguez and Laio (2017). Estimating the intrinsic dimension of datasets by a
+minimal neighborhood information. Scientific Reports 7, 12140.
 Fellegi and Sunter (1969). A theory for record linkage. JASA 64, 1183-1210.
 Kish (1965). Survey Sampling, on the design effect.
 """
 
 import numpy as np
 
-from pm_copula.closed_form.core.arrays import Array, Index, blocks, divide
+from pm_copula.closed_form.core.arrays import Array, Index, Mask, blocks, divide
 from pm_copula.closed_form.core.order_statistics import evenly
 
 # People are told apart by so many columns, those with the most different values.
 IDENTIFYING_COLUMNS = 8
 # The chance that a row agrees that well with some stranger's.
 FALSE_LINK = 0.05
-# A few links are chance. Clumps count only if this share of the rows lies in one.
-LEAST_CLUMPED = 0.1
+# Heaps and uneven density make some clumps anywhere. They count if this share of the rows is in one.
+LEAST_CLUMPED = 0.25
 # A larger clump is a cluster of the population, and not one unit.
 LARGEST_CLUMP = 30
 # In many columns distances are all much alike, and a smaller jump than this means nothing.
@@ -28,9 +30,10 @@ LEAST_JUMP = 1.6
 FALSE_JUMP = 0.01
 # So many rows tell whether to look for clumps among all.
 PROBES = 200
-# A class is cut into so many runs: enough for every fold to get some from each part of the table.
-RUNS = 24
-# In standard errors: chance gives consecutive rows this resemblance in one table of 30,000.
+# A class is cut into enough runs for every fold to get some from each part of the table, or into
+# fewer where the resemblance lasts longer. One that outlasts them all is a mere sorting.
+RUNS = (24, 12, 6)
+# In standard errors: chance gives consecutive rows this resemblance in one table of 15,000.
 RESEMBLANCE = 4.0
 
 
@@ -110,57 +113,150 @@ def clumps(points: Array, classes: Index) -> Index:
     """Join each row to its nearest rows of its class, up to the last jump in their distances."""
     rows = np.arange(len(points))
     members = [rows[classes == k] for k in np.unique(classes)]
-
-    def links(share: float) -> Array:
-        asked = [own[evenly(len(own), int(np.ceil(share * len(own))))] for own in members]
-        return np.hstack([_near(points, *pair) for pair in zip(asked, members, strict=True)])
-
-    share = min(1, PROBES / len(rows))
-    if len(np.unique(links(share)[0])) < LEAST_CLUMPED * share * len(rows):
+    # A jump needs a row before it, one after it, and more to compare it with.
+    members = [own for own in members if _neighbours(len(own)) > 2]
+    if not members or not _are_clumped([points[own] for own in members]):
         return rows
-    unit = connected(len(rows), *links(1))
+    unit = connected(len(rows), *np.hstack([own[_links(points[own])] for own in members]))
     too_large = np.bincount(unit)[unit] > LARGEST_CLUMP
     return np.unique(np.where(too_large, len(rows) + rows, unit), return_inverse=True)[1]
 
 
-def _near(points: Array, asked: Index, among: Index) -> Array:
-    """Return links, ``(2, links)``, from the ``asked`` rows to the others of their clumps."""
-    # In d columns, the chance of a jump by a factor c is about c to the power -d.
-    jump = max(LEAST_JUMP, FALSE_JUMP ** (-1 / max(1, points.any(axis=0).sum())))
-    count = min(LARGEST_CLUMP, len(among) // 4) + 1
-    others = points[among]
-    length = np.vecdot(others, others)
-    links = [np.zeros((2, 0), np.intp)]
-    for block in blocks(len(asked) * (count > 2), len(among)):
-        own = points[asked[block]]
-        squared = length - 2 * own @ others.T + np.vecdot(own, own)[:, None]
-        # The floor makes exact copies equally near, whatever the rounding.
-        nearest = np.sort(np.partition(squared, count - 1)[:, :count]).clip(min=1e-6)
-        before_jump = nearest[:, 1:-1] * (nearest[:, 2:] > jump**2 * nearest[:, 1:-1])
-        reach = before_jump.max(axis=1, keepdims=True, initial=0)
-        first, second = np.nonzero((squared <= reach) & (reach > 0))
-        links.append(np.array([asked[block][first], among[second]]))
+def _are_clumped(by_class: list[Array]) -> bool:
+    """Tell from some rows whether many have near copies that chance does not explain."""
+    share = min(1, PROBES / sum(map(len, by_class)))
+    probes = [own[evenly(len(own), int(np.ceil(share * len(own))))] for own in by_class]
+    radii = [_radii(_squared_distances(*pair)) for pair in zip(probes, by_class, strict=True)]
+    least = LEAST_CLUMPED * sum(map(len, probes))
+    # Most tables show too few jumps of any kind, which takes less to tell.
+    if sum(_is_jump(radius).any(axis=1).sum() for radius in radii) < least:
+        return False
+    each = zip(probes, radii, by_class, strict=True)
+    return sum(_is_clear_jump(*parts).any(axis=1).sum() for parts in each) >= least
+
+
+def _neighbours(rows: int) -> int:
+    return min(LARGEST_CLUMP, rows // 4)
+
+
+def _squared_distances(asked: Array, among: Array) -> Array:
+    return np.vecdot(among, among) - 2 * asked @ among.T + np.vecdot(asked, asked)[:, None]
+
+
+def _radii(squared: Array) -> Array:
+    """Return each row's rising distances to its nearest other rows."""
+    count = _neighbours(squared.shape[1])
+    nearest = np.sort(np.partition(squared, count)[:, : count + 1])[:, 1:]
+    # The floor makes exact copies equally near, whatever the rounding.
+    return np.sqrt(nearest.clip(min=1e-6))
+
+
+def _is_jump(radius: Array) -> Mask:
+    return radius[:, 1:] > LEAST_JUMP * radius[:, :-1]
+
+
+def _spacings(log_volume: Array) -> Array:
+    """Scale the growth from each neighbour to the next, to be unit exponential by chance."""
+    return np.arange(1, log_volume.shape[1]) * np.diff(log_volume)
+
+
+def _is_clear_jump(asked: Array, radius: Array, among: Array) -> Mask:
+    """Mark the jumps that neither ties nor a low intrinsic dimension explain."""
+    varies = np.flatnonzero(np.ptp(among, axis=0))
+    half_side = radius / np.sqrt(max(len(varies), 1))
+    # Volumes are measured by each column's own distribution, in which a tie takes up room.
+    log_volume = np.zeros(radius.shape)
+    for column, cell in zip(np.sort(among.T[varies]), asked.T[varies, :, None], strict=True):
+        inside = np.diff(np.searchsorted(column, [cell - half_side, cell + half_side]), axis=0)[0]
+        log_volume += np.log(inside / len(among))
+    spacing = _spacings(log_volume)
+    # Where columns depend on each other, all of a row's spacings are wider.
+    others = (spacing.sum(axis=1, keepdims=True) - spacing) / (spacing.shape[1] - 1)
+    is_wide = spacing > -np.log(FALSE_JUMP) * others.clip(min=1)
+    is_tight = log_volume[:, :-1] < np.log(FALSE_LINK / len(among))
+    return _is_jump(radius) & is_wide & is_tight
+
+
+def _links(points: Array) -> Index:
+    """Return links, ``(2, links)``, from each row to the others of its clump."""
+    dimension = points.any(axis=0).sum()
+    links = []
+    for block in blocks(len(points), len(points)):
+        squared = _squared_distances(points[block], points)
+        radius = _radii(squared)
+        is_wide = _spacings(dimension * np.log(radius)) > -np.log(FALSE_JUMP)
+        reach = (radius[:, :-1] * (_is_jump(radius) & is_wide)).max(axis=1, keepdims=True)
+        # No row lies within a jump, so rounding error cannot matter halfway across it.
+        first, second = np.nonzero(squared < LEAST_JUMP * reach**2)
+        links.append([block.start + first, second])
     return np.hstack(links)
 
 
 def runs(points: Array, classes: Index, position: Index) -> Index:
     """Cut each class into runs of consecutive rows, if those resemble each other."""
     order = np.lexsort([position, classes])
-    ordered = points[order]
-    paired = (np.diff(classes[order]) == 0) & (np.diff(position[order]) > 0)
-    products = np.vecdot(ordered[1:], ordered[:-1])
-    if products[paired].sum() <= RESEMBLANCE * np.linalg.norm(products[paired]):
+    # On Dask, exact copies share one position.
+    is_new = np.append(True, (np.diff(position[order]) != 0) | (np.diff(classes[order]) != 0))
+    kept = order[is_new]
+    by_class = np.split(points[kept], np.flatnonzero(np.diff(classes[kept])) + 1)
+    count = _run_count(by_class)
+    if count is None:
         return np.arange(len(points))
-    # Each run ends at the widest step near its due place, which seldom parts a unit's rows.
-    step = np.square(np.diff(ordered, axis=0)).sum(axis=1).round(6)
-    ends = np.diff(classes[order]) != 0
-    for k in np.unique(classes):
-        own = np.flatnonzero(classes[order] == k)[:-1]
-        for part in np.array_split(own, min(RUNS, len(own)) or 1):
-            ends[part[step[part].argmax()] if len(part) else part] = True
+    run = np.cumsum(np.concatenate([_run_starts(own, count) for own in by_class])) - 1
     unit = np.empty(len(points), np.intp)
-    unit[order] = np.append(0, np.cumsum(ends))
+    unit[order] = run[np.cumsum(is_new) - 1]
     return unit
+
+
+def _run_count(by_class: list[Array]) -> int | None:
+    """Return the most runs that outlast the resemblance of consecutive rows, if there is one."""
+    products = np.vstack([own[1:] * own[:-1] for own in by_class])
+    if not _is_positive(products):
+        return None
+    error = np.linalg.norm(products, axis=0)
+    # The other columns may follow a sorted one in any curve, so only a brief resemblance is a unit's.
+    is_sorted = _is_monotone(by_class) & (products.mean(axis=0) > 0.5)
+    for count in RUNS[:1] if is_sorted.any() else RUNS:
+        # Over the length of a unit, the resemblance is half of the next row's on average.
+        lasting = sum(_resemblance_ahead(own, len(own) // count) for own in by_class)
+        fading = products.sum(axis=0) - 2 * lasting
+        # What the table is sorted by must not hide the units that the other columns show.
+        brief = fading > -RESEMBLANCE / 2 * error
+        if fading[brief].sum() > 0 and _is_positive(products[:, brief]):
+            return count
+    return None
+
+
+def _is_monotone(by_class: list[Array]) -> Mask:
+    """Mark the columns that rise or fall throughout each class, but for a step to missing cells."""
+    steps = [np.diff(own, axis=0) for own in by_class]
+    return np.all([np.minimum((s > 0).sum(axis=0), (s < 0).sum(axis=0)) <= 1 for s in steps], 0)
+
+
+def _is_positive(products: Array) -> bool:
+    """Tell whether all columns together clearly resemble the next row's, or any one of them."""
+    terms = np.column_stack([products.sum(axis=1), products])
+    # The best of so many columns must stand out further, for the same chance of a false find.
+    tries = np.append(1, np.full(products.shape[1], products.shape[1]))
+    least = np.sqrt(RESEMBLANCE**2 + 2 * np.log(tries))
+    return bool((terms.sum(axis=0) > least * np.linalg.norm(terms, axis=0)).any())
+
+
+def _resemblance_ahead(points: Array, length: int) -> Array:
+    """For each column, sum each row's product with the mean of so many rows that follow it."""
+    total = np.cumsum(points, axis=0)
+    rows = np.arange(len(points) - 1)
+    last = (rows + max(length, 1)).clip(max=len(points) - 1)
+    return np.vecdot(points[:-1], (total[last] - total[:-1]) / (last - rows)[:, None], axis=0)
+
+
+def _run_starts(points: Array, count: int) -> Mask:
+    """Start each run after the widest step near its due place, which seldom parts a unit's rows."""
+    step = np.square(np.diff(points, axis=0)).sum(axis=1).round(6)
+    starts = np.arange(len(points)) == 0
+    for part in np.array_split(np.arange(len(step)), count)[: len(step)]:
+        starts[1 + part[step[part].argmax()]] = True
+    return starts
 
 
 def design_effect(points: Array, unit: Index, weights: Array) -> float:

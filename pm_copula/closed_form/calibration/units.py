@@ -24,6 +24,8 @@ FALSE_LINK = 0.05
 LEAST_CLUMPED = 0.25
 # A larger clump is a cluster of the population, and not one unit.
 LARGEST_CLUMP = 30
+# Near copies lie about a tenth of a deviation from their centre, and up to twice that apart.
+WIDEST_CLUMP = 0.2
 # In many columns distances are all much alike, and a smaller jump than this means nothing.
 LEAST_JUMP = 1.6
 # The chance that an independent row's neighbours show a jump.
@@ -140,7 +142,9 @@ def _neighbours(rows: int) -> int:
 
 
 def _squared_distances(asked: Array, among: Array) -> Array:
-    return np.vecdot(among, among) - 2 * asked @ among.T + np.vecdot(asked, asked)[:, None]
+    """Return the mean square of the differences between rows, over the columns that vary."""
+    total = np.vecdot(among, among) - 2 * asked @ among.T + np.vecdot(asked, asked)[:, None]
+    return total / max(np.count_nonzero(np.ptp(among, axis=0)), 1)
 
 
 def _radii(squared: Array) -> Array:
@@ -152,7 +156,7 @@ def _radii(squared: Array) -> Array:
 
 
 def _is_jump(radius: Array) -> Mask:
-    return radius[:, 1:] > LEAST_JUMP * radius[:, :-1]
+    return (radius[:, 1:] > LEAST_JUMP * radius[:, :-1]) & (radius[:, :-1] < WIDEST_CLUMP)
 
 
 def _spacings(log_volume: Array) -> Array:
@@ -163,11 +167,10 @@ def _spacings(log_volume: Array) -> Array:
 def _is_clear_jump(asked: Array, radius: Array, among: Array) -> Mask:
     """Mark the jumps that neither ties nor a low intrinsic dimension explain."""
     varies = np.flatnonzero(np.ptp(among, axis=0))
-    half_side = radius / np.sqrt(max(len(varies), 1))
     # Volumes are measured by each column's own distribution, in which a tie takes up room.
     log_volume = np.zeros(radius.shape)
     for column, cell in zip(np.sort(among.T[varies]), asked.T[varies, :, None], strict=True):
-        inside = np.diff(np.searchsorted(column, [cell - half_side, cell + half_side]), axis=0)[0]
+        inside = np.diff(np.searchsorted(column, [cell - radius, cell + radius]), axis=0)[0]
         log_volume += np.log(inside / len(among))
     spacing = _spacings(log_volume)
     # Where columns depend on each other, all of a row's spacings are wider.

@@ -10,9 +10,8 @@ from pm_copula.closed_form.core.arrays import Array, Index, Mask, blocks
 
 # Columns of a triangle that are multiplied at a time: enough for BLAS to run at full speed.
 STRIP = 200
-# Below this size, halving a triangle saves less than its overhead.
-SMALL_TRIANGLE = 64
-SMALL_STACK = 5_000
+# Below this size, halving a triangle saves less than it costs.
+SMALL_TRIANGLE = 32
 
 
 @dataclass(frozen=True)
@@ -185,17 +184,20 @@ def _pattern_numbers(marks: Mask) -> Index:
 
 
 def lower_inverse(factor: Array) -> Array:
-    """Invert lower-triangular matrices, by halves.
+    """Invert lower-triangular matrices: small ones row by row, and large ones by halves.
 
     SciPy can do this, but it has its own BLAS, whose idle threads stall NumPy's.
     """
     size = factor.shape[-1]
-    # LAPACK takes a stack one matrix at a time, and matrix products take it all at once.
-    if size <= (SMALL_TRIANGLE if factor.size < SMALL_STACK else 1):
-        unit = 1 / np.einsum("...ii->...i", factor)[..., None]
-        return unit if size == 1 else np.tril(np.linalg.inv(factor * unit)) * unit.mT
-    top, bottom = slice(size // 2), slice(size // 2, None)
     inverse = np.zeros_like(factor)
+    if size <= SMALL_TRIANGLE:
+        unit = np.einsum("...ii->...i", inverse)
+        unit[:] = 1 / np.einsum("...ii->...i", factor)
+        slopes = factor * -unit[..., None]
+        for i in range(1, size):
+            inverse[..., i : i + 1, :i] = slopes[..., i : i + 1, :i] @ inverse[..., :i, :i]
+        return inverse
+    top, bottom = slice(size // 2), slice(size // 2, None)
     first = inverse[..., top, top] = lower_inverse(factor[..., top, top])
     second = inverse[..., bottom, bottom] = lower_inverse(factor[..., bottom, bottom])
     inverse[..., bottom, top] = -second @ factor[..., bottom, top] @ first

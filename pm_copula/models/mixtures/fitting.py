@@ -258,7 +258,7 @@ class Mixtures:
         rank = len(scores.source)
         is_possible = (
             people >= 3 * PEOPLE_PER_COMPONENT
-            and 0 < rank + len(scores.column)
+            and rank + len(scores.column) > 0
             and rank <= (MOST_FULL if scores.intervals else MOST_PROJECTED)
             and len(scores.coding.columns) + len(training.schema.classes) > 1
             and source.independent
@@ -270,9 +270,8 @@ class Mixtures:
             return (self.components,)
         if len(training.schema.classes) > MOST_CLASSES:
             return ()
-        return tuple(
-            size for size in SIZES if (size / 2 + 1) * PEOPLE_PER_COMPONENT <= people * 0.75
-        )
+        most = people * (1 - 1 / SEARCH_FOLDS) // PEOPLE_PER_COMPONENT
+        return SIZES[: np.searchsorted(SIZES, most) + 1]
 
 
 @dataclass(frozen=True)
@@ -410,7 +409,7 @@ class Search:
             return several.setting
         return (
             self.grown(several.setting)
-            if several and several.loss.beats(simplest.loss)
+            if several and several.loss.total < simplest.loss.total - 1e-3
             else simplest.setting
         )
 

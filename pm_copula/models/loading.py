@@ -9,6 +9,7 @@ from pm_copula.models.linear.mbi import MBIClassifier, MBIRegressor
 from pm_copula.models.stored_types import STORED_TYPES
 from pm_copula.models.yada.model import YADA
 from pm_copula.storage import file
+from pm_copula.storage.records_of_format_2 import READERS
 
 MODELS: tuple[type[Model], ...] = (
     YADA,
@@ -42,7 +43,7 @@ def load(path: str | os.PathLike) -> Model:
     >>> pmc.load(path).classes_.tolist()
     [0, 1, 2]
     """
-    saved = file.read(path, STORED_TYPES)
+    saved = file.read(path, {**STORED_TYPES, **READERS})
     model = {kind._tag: kind for kind in MODELS}[saved.kind](**saved.options)
     model.state_ = saved.state
     model.patterns_ = saved.patterns

@@ -46,6 +46,14 @@ from pm_copula.rules.lookups import Blank, Lookup
 from pm_copula.rules.one_column import Ceiling, Months, Step, Weekdays
 from pm_copula.rules.orders import Order
 from pm_copula.rules.recoding import Recoding
+from pm_copula.storage.copulas_of_format_2 import Margins, MovedScores, SequentialMixture
+from pm_copula.storage.fits_of_format_2 import (
+    LinearFitOfFormat2,
+    MixtureOfFormat2,
+    Pool,
+    YADAFitOfFormat2,
+)
+from pm_copula.storage.rules_of_format_2 import GaplessOrder
 
 
 @dataclass(frozen=True)
@@ -109,4 +117,13 @@ STORED_TYPES: dict[str, type] = {
     "warp_scores": WarpScores,
     "weekdays_rule": Weekdays,
     "yada_fit": YADAFit,
+    # Only a model that was first saved in format 1 or 2 has these.
+    "earlier_linear_fit": LinearFitOfFormat2,
+    "earlier_mixture_density": MixtureOfFormat2,
+    "earlier_yada_fit": YADAFitOfFormat2,
+    "gapless_order_rule": GaplessOrder,
+    "margins": Margins,
+    "moved_scores": MovedScores,
+    "pool": Pool,
+    "sequential_mixture": SequentialMixture,
 }

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-Types = Mapping[str, type]
+# What builds each record from its fields, by its tag.
+Types = Mapping[str, Callable[..., Any]]
 
 # Values that may be labels, levels or column names: how each is taken apart and put together.
 VALUES: dict[str, tuple[type, Callable[[Any], list], Callable[..., Any]]] = {

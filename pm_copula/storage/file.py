@@ -80,13 +80,17 @@ def read(path: str | os.PathLike, types: Types) -> Any:
 def _dataset(description: Any) -> xr.Dataset:
     pools: dict[str, list[np.ndarray]] = {kind: [] for kind in POOLS}
     sizes = dict.fromkeys(POOLS, 0)
+    starts: dict[tuple, int] = {}
 
     def place_of(array: np.ndarray) -> dict[str, list]:
         kind = array.dtype.kind.replace("u", "i")
-        start = sizes[kind]
-        pools[kind].append(array.ravel())
-        sizes[kind] += array.size
-        return {"array": [kind, start, array.shape]}
+        # An array that several records share is written once.
+        memory = array.ctypes.data, array.shape, array.strides, array.dtype
+        if memory not in starts:
+            starts[memory] = sizes[kind]
+            pools[kind].append(array.ravel())
+            sizes[kind] += array.size
+        return {"array": [kind, starts[memory], array.shape]}
 
     text = json.dumps(description, default=place_of)
     arrays = {"description": np.frombuffer(text.encode(), np.uint8)}

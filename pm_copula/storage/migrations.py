@@ -1,13 +1,12 @@
 """Bring the plain description in an earlier format up to the present one.
 
 Each format has one function that turns its description into that of the next. They name no class,
-so the code can be renamed and moved without touching them.
+so the code can be renamed and moved without touching them. A record that takes more than a change
+of fields gets the tag of a reader in ``records_of_format_2.py``.
 """
 
 from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 FORMAT = 3
 
@@ -28,6 +27,19 @@ def migrated(description: Any, version: int) -> Any:
     for earlier in range(version, FORMAT):
         description = MIGRATIONS[earlier](description)
     return description
+
+
+def _with_records(item: Any, change: Callable[[str, Fields], str]) -> Any:
+    """Let ``change`` alter each record's fields and return its new tag, the inner ones first."""
+    if isinstance(item, list):
+        return [_with_records(part, change) for part in item]
+    if not isinstance(item, dict):
+        return item
+    [(tag, parts)] = item.items()
+    if isinstance(parts, list):
+        return {tag: _with_records(parts, change)}
+    fields = {name: _with_records(part, change) for name, part in parts.items()}
+    return {change(tag, fields): fields}
 
 
 # Format 1 tagged each record with the name that its class had in version 0.1.0.
@@ -65,7 +77,7 @@ MODELS_OF_1 = {
 
 def _from_1(description: list) -> Any:
     """Migrate a model, ``[name, options, state]``, or a result's ``[position, coded, column]``."""
-    parts = _records_from_1(description)
+    parts = _with_records(description, _record_from_1)
     if not isinstance(parts[0], str):
         return parts
     name, options, state = parts
@@ -74,19 +86,6 @@ def _from_1(description: list) -> Any:
     pairs = [list(pair) for pair in options.items()]
     model = {"kind": kind, "options": {"dict": pairs}, "state": state}
     return {"model": model | {"patterns": {"patterns": {}}}}
-
-
-def _records_from_1(item: Any) -> Any:
-    if isinstance(item, list):
-        return [_records_from_1(part) for part in item]
-    if not isinstance(item, dict):
-        return item
-    [(tag, parts)] = item.items()
-    if isinstance(parts, list):
-        return {tag: _records_from_1(parts)}
-    fields = {name: _records_from_1(part) for name, part in parts.items()}
-    _fields_from_1(TAGS_OF_1[tag], fields)
-    return {TAGS_OF_1[tag]: fields}
 
 
 def _options_from_1(kind: str, options: Fields) -> None:
@@ -99,14 +98,10 @@ def _options_from_1(kind: str, options: Fields) -> None:
         options["rules"] = None
 
 
-def _fields_from_1(tag: str, fields: Fields) -> None:
-    """Change one record in place. The records within it are already migrated."""
-    match tag:
+def _record_from_1(name: str, fields: Fields) -> str:
+    match tag := TAGS_OF_1[name]:
         case "class_copulas":
-            del fields["pooling"], fields["ridge"]
             fields["mixtures"] = {"tuple": []}
-        case "class_noise":
-            del fields["pooling"], fields["ridge"]
         case "estimate":
             fields["worth"] = {"worth": {"presence": None, "copies": 1.0}}
         case "linear_fit":
@@ -121,24 +116,48 @@ def _fields_from_1(tag: str, fields: Fields) -> None:
         case "tuned_copulas":
             fields["generative"] = fields.pop("density")
             fields["discriminative"] = fields.pop("classifier")
-            fields["choices"] = {"tuple": []}
-            fields["evidence"] = _evidence_from_1(fields.pop("informative_rows"))
         case "yada_fit":
             fields["copulas"] = fields.pop("discriminant")
             fields["pool"] = None
             fields.update(presence=None, track_record=None)
+    return tag
 
 
-def _evidence_from_1(rows: np.ndarray) -> Fields:
-    """Take each class's mean number of cells a column as that many complete rows."""
-    classes = len(rows)
-    fields = {
-        "rows": rows[:, None, None],
-        "offset": np.zeros((classes, 1, 1)),
-        "own_share": np.ones(classes),
-        "optimism": np.zeros((classes, 1)),
-    }
-    return {"evidence": fields}
+# The records of format 2 that go by another tag. Parts are only read by the fit that holds them.
+TAGS_OF_2 = {
+    "blank_rule": "blank_rule_of_2",
+    "class_copulas": "part_of_2",
+    "class_noise": "part_of_2",
+    "class_record": "class_errors",
+    "damping": "part_of_2",
+    "determined_rule": "determined_rule_of_2",
+    "evidence": "part_of_2",
+    "linear_fit": "linear_fit_of_2",
+    "mixed_linear_fit": "linear_fit_of_2",
+    "model": "model_of_2",
+    "order_rule": "gapless_order_rule",
+    "patterns": "patterns_of_2",
+    "pool": "part_of_2",
+    "pooled_linear_fit": "linear_fit_of_2",
+    "shared_scores": "part_of_2",
+    "tuned_copulas": "part_of_2",
+    "yada_fit": "yada_fit_of_2",
+}
 
 
-MIGRATIONS: dict[int, Callable[[Any], Any]] = {1: _from_1}
+def _from_2(description: Any) -> Any:
+    return _with_records(description, _record_from_2)
+
+
+def _record_from_2(tag: str, fields: Fields) -> str:
+    match tag:
+        case "class_marginals":
+            del fields["frequencies"]
+        case "estimate":
+            fields["presence"] = fields.pop("worth")["worth"]["presence"]
+        case "mixture":
+            fields["covariance_rows"] = fields["rows"] + fields["mean"].shape[1]
+    return TAGS_OF_2.get(tag, tag)
+
+
+MIGRATIONS: dict[int, Callable[[Any], Any]] = {1: _from_1, 2: _from_2}

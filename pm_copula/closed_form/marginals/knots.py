@@ -17,11 +17,13 @@ class Knots(NamedTuple):
     """How many knots, and the least share of them that is spaced by mass.
 
     The others follow the square root of the density, which suits a smooth curve best. Alone, they
-    would pass over rows that crowd into a speck of the range.
+    would pass over rows that crowd into a speck of the range. Unless it ``adapts``, the share stays
+    the least.
     """
 
     size: int
     by_mass: float = 0.0
+    adapts: bool = True
 
 
 def place_knots(kernels: Points, far: Mask, scale: Array, ends: Array, knots: Knots) -> Array:
@@ -52,7 +54,7 @@ def place_knots(kernels: Points, far: Mask, scale: Array, ends: Array, knots: Kn
     by_mass = _running(masses[:, 1:] + masses[:, :-1])
     # Rows that span many orders of magnitude are mostly passed over, and need more.
     passed_over = (np.diff(by_mass) - np.diff(smooth)).clip(min=0).sum(axis=1, keepdims=True)
-    is_crowded = (passed_over > 0.5) & (knots.by_mass > 0)
+    is_crowded = (passed_over > 0.5) & (knots.by_mass > 0 and knots.adapts)
     share = np.where(is_crowded, passed_over.clip(knots.by_mass, 1 - EVEN_SHARE), knots.by_mass)
     measure = (1 - share) * smooth + share * by_mass
     return axis.backward(interpolate_rows(np.linspace(0, 1, knots.size), measure, sides))

@@ -51,16 +51,14 @@ class TrainingRows:
         values = schema.values(rows)
         person = unit = units.people(values, rows.group)
         # Covariates are conditioned on, so their order in the table flatters nothing.
-        modelled = rows.features if schema.classes or not schema.label else None
-        modelled = np.column_stack([rows.features, rows.label]) if modelled is None else modelled
+        has_target = schema.label and not schema.classes
+        modelled = np.column_stack([rows.features, rows.label]) if has_target else rows.features
         points = units.standardised(_nameless(schema, modelled), classes)
         sampling = Sampling(total, f"{_count(person):,} groups")
         if rows.group is None:
             person = units.joined(person, units.clumps(points, classes))
-            runs = units.runs(points, classes, rows.covariance.position)
-            unit = units.joined(person, runs)
-            # People who span the runs would chain them all into one.
-            unit = unit if _count(unit) >= min(_count(runs), _count(person)) / 2 else person
+            position = rows.covariance.position
+            unit = units.whole(person, units.runs(points, classes, position), position)
             sampling = Sampling(total, _found(len(rows), _count(person), _count(unit)))
         else:
             effect = units.design_effect(points, unit, rows.weights)

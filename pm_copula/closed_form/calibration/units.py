@@ -92,6 +92,13 @@ def joined(*units: Index) -> Index:
     return connected(len(rows), *links)
 
 
+def whole(person: Index, run: Index, position: Index) -> Index:
+    """Move all of a person's rows to the run of the first. Joining the runs could chain them all."""
+    order = np.lexsort([position, person])
+    first = order[np.flatnonzero(np.diff(person[order], prepend=-1))]
+    return np.unique(run[first][person], return_inverse=True)[1]
+
+
 def standardised(values: Array, classes: Index) -> Array:
     """Measure cells from their class's mean, in deviations, where far values count for little."""
     some = values[evenly(len(values), min(len(values), 5 * PROBES))]

@@ -317,7 +317,7 @@ class Tally:
         kernels = self._kernels(weight)
         reached = (abs(self.nodes - walls[:, None]) < KERNEL_REACH * kernels.width).any(axis=1)
         bounds = np.where(reached, walls, OPEN)[None]
-        knots = Knots(161, by_mass=0.2) if self.follows_bulk else Knots(129)
+        knots = Knots(161, 0.2, adapts=self.atoms is not None) if self.follows_bulk else Knots(129)
         curve = kernel_curve(kernels, knots, bounds, bounds, T_ROWS)
         return curve.with_tails(("gaussian", "gaussian"))
 

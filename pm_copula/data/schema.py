@@ -155,6 +155,11 @@ class Schema:
         return self.label.levels if self.label else ()
 
     @property
+    def has_target(self) -> bool:
+        """Whether the label is a number."""
+        return self.label is not None and not self.label.levels
+
+    @property
     def columns(self) -> tuple[Column, ...]:
         """The features, the covariates and the label."""
         return (*self.features, *self.covariates, *([self.label] if self.label else []))

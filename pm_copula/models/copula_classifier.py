@@ -12,10 +12,10 @@ from pm_copula.models.labels import Classes
 from pm_copula.models.mixtures.fitting import (
     STUDENT_DFS,
     Mixtures,
-    Search,
     component_count,
     training_sample,
 )
+from pm_copula.models.mixtures.search import Search
 from pm_copula.models.mixtures.warped import Warps
 from pm_copula.models.options import power_of
 

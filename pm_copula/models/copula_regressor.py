@@ -21,13 +21,11 @@ from pm_copula.models.linear.folds import linear_folds
 from pm_copula.models.mixtures.density import Setting
 from pm_copula.models.mixtures.fitting import (
     STUDENT_DFS,
-    Choice,
     Mixtures,
-    Search,
     component_count,
-    least,
     training_sample,
 )
+from pm_copula.models.mixtures.search import Choice, Search, least
 from pm_copula.models.mixtures.warped import Warps
 from pm_copula.models.options import power_of
 

@@ -75,21 +75,23 @@ class HeldOut:
         return [(np.column_stack([truth, nodes]), mass.T) for truth, nodes, mass in each]
 
     @property
-    def has_targets(self) -> bool:
-        """Whether the label is a number."""
-        return self.training.schema.label is not None and not self.training.schema.classes
+    def candidate_targets(self) -> list[Array | None]:
+        """The first of each of ``targets``, or None for each fold of a classifier."""
+        if not self.training.schema.has_target:
+            return [None] * len(self.folds)
+        return [targets for targets, _ in self.targets]
 
     def table(self, density: Density, number: int) -> Array:
         """Score a fold's rows in each class, or at their ``targets``."""
         found = density.at_labels(self.folds[number].rows, exact=False)
-        if not self.has_targets:
+        if not self.training.schema.has_target:
             return found
         return found(self.targets[number][0], np.arange(len(self.folds[number])))
 
     def candidates(self, tables: Sequence[Array]) -> Candidates:
         """Join the folds' tables."""
         table = np.vstack(tables)
-        if not self.has_targets:
+        if not self.training.schema.has_target:
             return Candidates.of_classes(table, *self._joined[::2])
         return Candidates(
             table[:, 1:].T, np.hstack([mass for _, mass in self.targets]), table[:, 0]

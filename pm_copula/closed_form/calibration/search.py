@@ -4,45 +4,30 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
+# A step must lower the loss by so many nats, which held-out rows would hardly do by chance alone.
+LEAST_GAIN = 0.5
 
-# Losses are compared to this many decimals, lest rounding error choose between equals.
-DECIMALS = 3
-
-Choice = tuple[Any, ...]
-Point = tuple[int, ...]
+Point = tuple[Any, ...]
 
 
-def climb(
-    loss: Callable[..., float], grids: Sequence[Sequence[Any]], starts: Sequence[Choice]
-) -> Choice:
-    """Walk along each grid in turn while the loss falls; return the best point of all starts.
+def descend(loss: Callable[..., float], grids: Sequence[Sequence[Any]], start: Point) -> Point:
+    """Walk along each grid in turn, from the last, until no step lowers the loss.
 
     ``loss`` takes one value of each grid, and is called at most once for each point.
     """
-
-    def choice_at(point: Point) -> Choice:
-        return tuple(grid[i] for grid, i in zip(grids, point, strict=True))
-
-    @cache
-    def height(point: Point) -> float:
-        inside = all(0 <= i < len(grid) for grid, i in zip(grids, point, strict=True))
-        return loss(*choice_at(point)) if inside else np.inf
-
-    def descend(start: Point) -> Point:
-        point = start
-        for axis in reversed(range(len(grids))):
-            for step in (-1, 1):
-                while height(ahead := _moved(point, axis, step)) < height(point) - 10**-DECIMALS:
+    loss = cache(loss)
+    point, last = start, None
+    while point != last:
+        last = point
+        for axis, grid in reversed(list(enumerate(grids))):
+            place = grid.index(point[axis])
+            for values in (grid[place + 1 :], grid[:place][::-1]):
+                before = point
+                for value in values:
+                    ahead = (*point[:axis], value, *point[axis + 1 :])
+                    if not loss(*point) > loss(*ahead) + LEAST_GAIN:
+                        break
                     point = ahead
-        return point if point == start else descend(point)
-
-    ends = []
-    for start in starts:
-        point = tuple(grid.index(value) for grid, value in zip(grids, start, strict=True))
-        ends.append(descend(point))
-    return choice_at(min(ends, key=lambda end: round(height(end), DECIMALS)))
-
-
-def _moved(point: Point, axis: int, step: int) -> Point:
-    return (*point[:axis], point[axis] + step, *point[axis + 1 :])
+                if point != before:
+                    break
+    return point

@@ -121,7 +121,7 @@ class MixtureDensity:
 
     def at_labels(self, rows: Rows, exact: bool = True) -> Any:
         """Return the ``(rows, classes)`` log densities, or a function of the target."""
-        if self.schema.label and not self.schema.classes:
+        if self.schema.has_target:
             return self._at_targets(rows, exact)
 
         def of_part(part: Rows) -> Array:
@@ -130,15 +130,26 @@ class MixtureDensity:
                 raise ValueError(NO_ROWS_IN_RANGE)
             if exact:
                 return np.column_stack([self._in_class(reading(k), k) for k in classes])
-            return self.tables([reading(k) for k in classes], (self.mixtures[0].df,))[0]
+            return self.by_tails([reading(k) for k in classes])(self.mixtures[0].df)
 
         return self._averaged(rows, of_part)
 
-    def tables(self, readings: list[Reading], dfs: tuple[float, ...]) -> list[Array]:
-        """Score rows in each class under each of some tails, taking intervals one at a time."""
+    def by_tails(
+        self, readings: list[Reading], targets: Array | None = None
+    ) -> Callable[[float], Array]:
+        """Score rows in each class, or roughly at their ``targets``, under any degrees of freedom.
+
+        Intervals are taken one at a time.
+        """
+        if targets is not None:
+            assert isinstance(self.scores, WarpScores)
+            scores = self.scores.of_targets(targets)
+            joint, given = self.parabolas(readings[0])
+            rough = joint.rough()
+            return lambda df: rough.log_density(scores, df) - interpolated(given.table(df), scores)
         each = [m.terms(reading.cases) for m, reading in zip(self.mixtures, readings, strict=True)]
         slopes = np.column_stack([reading.log_slope.sum(axis=1) for reading in readings])
-        return [slopes + np.column_stack([log_sum(t.at(df), axis=0) for t in each]) for df in dfs]
+        return lambda df: slopes + np.column_stack([log_sum(t.at(df), axis=0) for t in each])
 
     def parabolas(self, reading: Reading) -> tuple[Parabolas, Parabolas]:
         """Return the joint density of rows and any target, and that of what is conditioned on."""

@@ -1,39 +1,34 @@
-"""Fit a mixture density under any setting, and choose the setting by held-out rows."""
+"""Fit a mixture density under any setting."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pm_copula.closed_form.calibration.folds import TUNING_ROWS
 from pm_copula.closed_form.calibration.presence import Presence
-from pm_copula.closed_form.calibration.search import climb
 from pm_copula.closed_form.core.arrays import Array
 from pm_copula.closed_form.core.moments import Moments
 from pm_copula.closed_form.latent import em
 from pm_copula.closed_form.latent.cases import Box, Cases
 from pm_copula.closed_form.latent.subspace import Subspace
-from pm_copula.closed_form.latent.targets import interpolated
 from pm_copula.closed_form.latent.training import Training
 from pm_copula.data.limits import check_count, check_size
 from pm_copula.data.schema import Rows, Schema
 from pm_copula.data.source import Source
 from pm_copula.models.density import Density
-from pm_copula.models.held_out import HeldOut, Loss
 from pm_copula.models.mixtures.density import MixtureDensity, Setting
 from pm_copula.models.mixtures.scores import Scores
 from pm_copula.models.training import TrainingRows, strata
 
 MAX_COMPONENTS = 64
 SIZES = (3, 8, 22, 64)
-BORROWINGS = (0.003, 0.05, 0.3, 1.5, 8.0, 60.0)
-RIDGES = (1e-4, 0.003, 0.02, 0.08, 0.25, 0.55, 0.9)
 # From the normal to the heaviest tails that have a variance to spare.
 STUDENT_DFS = (np.inf, 30.0, 10.0, 4.0)
 # A component needs so many people on average, for few to be dropped.
-PEOPLE_PER_COMPONENT = 2 * em.LEAST_PEOPLE
+PEOPLE_PER_COMPONENT = 1.5 * em.LEAST_PEOPLE
 # Mixtures are fitted to so many rows, or so many a class if that is more, in at most 200 MB.
 SAMPLE_ROWS = 20_000
 CLASS_ROWS = 6_000
@@ -67,7 +62,9 @@ FINAL = Thoroughness(10, 40, 1e7)
 # Averaging runs gains more than converging each, so the steps are few.
 EM_STEPS = 5
 # The final mixture has fewer runs where it would pass this many components.
-MOST_AVERAGED = 200
+MOST_AVERAGED = 400
+# Each row of a regressor meets every component at many targets.
+MOST_AVERAGED_TARGETS = 128
 # A chain forgets its past at about the square of the share of the scores that the rows reveal.
 LEAST_SWEEPS = 3
 MOST_CHAINS = 8
@@ -120,7 +117,7 @@ class Learner:
         return self._runs[components]
 
     def _one(self) -> em.Runs:
-        training, (runs, sweeps, cells) = self._arranged, self.thoroughness
+        training, (_, sweeps, cells) = self._arranged, self.thoroughness
         affordable = cells / (1 + sum(len(part.rows) for part in training.latent))
         wanted = min(10 * sweeps, sweeps / max(training.information, 0.01) ** 2)
         sweeps = int(max(min(wanted, affordable), LEAST_SWEEPS))
@@ -136,7 +133,8 @@ class Learner:
         sizes = np.minimum(np.rint(sizes + 1e-6), (people + 1e-6) // PEOPLE_PER_COMPONENT).clip(
             min=1
         )
-        runs = int(np.clip(MOST_AVERAGED // sizes.max(), min(runs, 4), runs))
+        most = MOST_AVERAGED_TARGETS if self.training.schema.has_target else MOST_AVERAGED
+        runs = int(np.clip(most // sizes.max(), SEARCHING.runs, runs))
         affordable = cells / runs / (1 + sum(len(part.rows) for part in training.latent))
         effort = em.Effort(runs, EM_STEPS, int(np.clip(affordable, min(2, sweeps), sweeps)))
         start = self._runs.get(1) or replace(self, thoroughness=SEARCHING, _runs={}).runs(1)
@@ -199,13 +197,6 @@ def _class_moments(scores: Scores, rows: Rows) -> tuple[Moments, ...]:
     return tuple(replace(m, scatter=m.scatter * scores.schema.row_variance) for m in moments)
 
 
-class Choice(NamedTuple):
-    """A ``setting``, and the ``loss`` of held-out rows under it."""
-
-    setting: Any
-    loss: Loss
-
-
 @dataclass(frozen=True)
 class Mixtures:
     """The settings that a model may choose among.
@@ -243,7 +234,7 @@ class Mixtures:
     def folds(self, training: TrainingRows, setting: Setting) -> list[tuple[TrainingRows, Density]]:
         """Hold out folds from fits that are nearly the final one."""
         count = SINGLE_FOLDS if setting.components == 1 else MIXTURE_FOLDS
-        count, enough = _affordable(training, count, TUNING_ROWS)
+        count, enough = affordable(training, count, TUNING_ROWS)
         return [
             (
                 fold.thinned(enough),
@@ -274,151 +265,6 @@ class Mixtures:
         return SIZES[: np.searchsorted(SIZES, most) + 1]
 
 
-@dataclass(frozen=True)
-class Search:
-    """The one search: coordinate descent on the held-out loss of some of the training rows."""
-
-    mixtures: Mixtures
-    source: Source
-    whole: TrainingRows
-
-    @cached_property
-    def training(self) -> TrainingRows:
-        """The rows that are tuned on."""
-        return self.whole.thinned(max(TUNING_ROWS, CLASS_ROWS // 10 * len(self.source.class_rows)))
-
-    @cached_property
-    def splits(self) -> list[tuple[TrainingRows, TrainingRows]]:
-        """The other rows of each fold, and its own."""
-        has_targets = self.whole.schema.label and not self.whole.schema.classes
-        count, enough = _affordable(
-            self.training, SEARCH_FOLDS, SEARCH_ROWS // (2 if has_targets else 1)
-        )
-        return [
-            (others, fold.thinned(enough)) for others, fold in self.training.splits(count, enough)
-        ]
-
-    @cached_property
-    def held_out(self) -> HeldOut:
-        """The folds."""
-        return HeldOut(self.training, [fold for _, fold in self.splits])
-
-    def __post_init__(self) -> None:
-        vars(self)["_prepared"] = cache(self._prepare)
-        vars(self)["tried"] = cache(self._try)
-
-    def _prepare(self, name: str) -> list[tuple[Learner, list]]:
-        prepared = []
-        for others, fold in self.splits:
-            learner = self.mixtures.learner(others, name, SEARCHING)
-            reading = learner.scores.read(fold.rows)
-            prepared.append((learner, [reading(k) for k in range(len(self.source.class_rows))]))
-        return prepared
-
-    def _try(self, name: str, components: int, borrowing: float, ridge: float) -> Choice:
-        self.source.tick()
-        setting = Setting(name, components, borrowing, ridge, np.inf)
-        dfs, tables = self.mixtures.dfs, []
-        for number, (learner, readings) in enumerate(self._prepared(name)):  # type: ignore[attr-defined]
-            density = learner.density(setting)
-            if self.held_out.has_targets:
-                scores = learner.scores.of_targets(self.held_out.targets[number][0])
-                joint, given = density.parabolas(readings[0])
-                tables.append(
-                    [
-                        joint.rough().log_density(scores, df)
-                        - interpolated(given.table(df), scores)
-                        for df in dfs
-                    ]
-                )
-            else:
-                tables.append(density.tables(readings, dfs))
-        each = zip(dfs, zip(*tables, strict=True), strict=True)
-        weight, power = self.mixtures.of_features, self.mixtures.power
-        return least(
-            [
-                Choice(replace(setting, df=df), self.held_out.loss(t, weight, power))
-                for df, t in each
-            ]
-        )
-
-    def loss_of(self, densities: Sequence[Density]) -> Loss:
-        """Return the loss of any densities, one for each fold."""
-        if not densities:
-            return Loss(0.0, 1.0, np.zeros(1))
-        tables = [self.held_out.table(density, number) for number, density in enumerate(densities)]
-        return self.held_out.loss(tables, self.mixtures.of_features, self.mixtures.power)
-
-    def _climbed(
-        self, names: Sequence[str], sizes: Sequence[int], starts: Sequence[tuple]
-    ) -> Choice:
-        tried: Any = self.tried  # type: ignore[attr-defined]
-        # One component of one class has nothing to borrow from.
-        alone = sizes[0] == 1 == len(self.source.class_rows)
-        grids = names, sizes, [starts[0][2]] if alone else BORROWINGS, RIDGES
-        start = min(starts, key=lambda start: round(tried(*start).loss.total, 3))
-        return tried(*climb(lambda *choice: tried(*choice).loss.total, grids, [start]))
-
-    def single(self) -> Choice:
-        """Choose the best setting of one component."""
-        names = list(self.mixtures.marginals)
-        each = [
-            self._climbed([name], [1], [(name, 1, 1.5, 0.02), (name, 1, 1.5, 0.25)])
-            for name in names[: self._breadth]
-        ]
-        return least(each)
-
-    @property
-    def _breadth(self) -> int | None:
-        return 1 if _work(self.training) > SETTING_WORK else None
-
-    def several(self, first: str) -> Choice | None:
-        """Choose the best setting of several components, if the rows allow any.
-
-        The search starts from the marginals that are named ``first``.
-        """
-        names = [name for name in self.mixtures.marginals if name not in self.mixtures.single_only]
-        if not names or not self.splits:
-            return None
-        first = first if first in names else names[0]
-        scores = self._prepared(first)[0][0].scores  # type: ignore[attr-defined]
-        if not (sizes := self.mixtures.sizes(self.source, self.training, scores)):
-            return None
-        return self._climbed(names, sizes, [(first, sizes[:2][-1], 1.5, 0.02)])
-
-    def grown(self, setting: Setting) -> Setting:
-        """Give the whole table more components than the folds had, as the root of its rows."""
-        if setting.components == 1 or self.mixtures.components:
-            return setting
-        growth = np.sqrt(len(self.whole) / len(self.splits[0][0]))
-        return replace(setting, components=min(round(growth * setting.components), MAX_COMPONENTS))
-
-    def best(self, simplest: Choice | None = None) -> Any:
-        """Choose a mixture if it clearly beats the ``simplest`` choice, by default one component."""
-        if not self.splits:
-            return (
-                simplest.setting
-                if simplest
-                else Setting(
-                    next(iter(self.mixtures.marginals)), 1, 8.0, 0.55, self.mixtures.dfs[-1]
-                )
-            )
-        simplest = simplest or self.single()
-        several = self.several(simplest.setting.marginals)
-        if several and self.mixtures.components:
-            return several.setting
-        return (
-            self.grown(several.setting)
-            if several and several.loss.total < simplest.loss.total - 1e-3
-            else simplest.setting
-        )
-
-
-def least(choices: Sequence[Choice]) -> Choice:
-    """Return the first choice of the least loss, lest rounding error choose between equals."""
-    return min(choices, key=lambda choice: round(choice.loss.total, 3))
-
-
 def _work(training: TrainingRows) -> float:
     """Return about how many multiplications it takes to factorise a fit and to score its rows."""
     schema: Schema = training.schema
@@ -430,7 +276,12 @@ def _work(training: TrainingRows) -> float:
     )
 
 
-def _affordable(training: TrainingRows, folds: int, rows: int) -> tuple[int, int]:
+def is_costly(training: TrainingRows) -> bool:
+    """Tell whether the folds of one setting take so long that few settings can be tried."""
+    return _work(training) > SETTING_WORK
+
+
+def affordable(training: TrainingRows, folds: int, rows: int) -> tuple[int, int]:
     """Return the folds, and the rows to hold out: fewer of both where they are costly."""
     share = SETTING_WORK / _work(training)
     if share >= 1:

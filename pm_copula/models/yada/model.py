@@ -20,7 +20,8 @@ from pm_copula.models.classifier import Classifier
 from pm_copula.models.fit import Fit, YADAFit
 from pm_copula.models.held_out import calibrated
 from pm_copula.models.labels import Classes
-from pm_copula.models.mixtures.fitting import Mixtures, Search, component_count, training_sample
+from pm_copula.models.mixtures.fitting import Mixtures, component_count, training_sample
+from pm_copula.models.mixtures.search import Search
 from pm_copula.models.options import check_choice, power_of
 from pm_copula.models.printing import listed
 from pm_copula.models.separation import between_classes, simulated_log_density

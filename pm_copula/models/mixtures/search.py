@@ -1,0 +1,144 @@
+"""The one search: coordinate descent on the held-out loss of some of the training rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, replace
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pm_copula.closed_form.calibration.folds import TUNING_ROWS
+from pm_copula.closed_form.calibration.search import LEAST_GAIN, descend
+from pm_copula.closed_form.core.arrays import Array
+from pm_copula.data.source import Source
+from pm_copula.models.density import Density
+from pm_copula.models.held_out import HeldOut
+from pm_copula.models.mixtures.density import Setting
+from pm_copula.models.mixtures.fitting import (
+    CLASS_ROWS,
+    MAX_COMPONENTS,
+    SEARCH_FOLDS,
+    SEARCH_ROWS,
+    SEARCHING,
+    Learner,
+    Mixtures,
+    affordable,
+    is_costly,
+)
+from pm_copula.models.training import TrainingRows
+
+BORROWINGS = (0.003, 0.05, 0.3, 1.5, 8.0, 60.0)
+RIDGES = (1e-4, 0.003, 0.02, 0.08, 0.25, 0.55, 0.9)
+# Searches start in the middle of the grids, and rows that are too few to hold out stay cautious.
+MIDDLE = 1.5, 0.08
+CAUTIOUS = 8.0, 0.55
+
+
+class Choice(NamedTuple):
+    """A ``setting``, and the ``loss`` of held-out rows under it."""
+
+    setting: Any
+    loss: float
+
+
+def least(choices: Sequence[Choice]) -> Choice:
+    """Return the choice of the least loss, where a later one has to gain clearly."""
+    best = choices[0]
+    for choice in choices[1:]:
+        best = choice if choice.loss < best.loss - LEAST_GAIN else best
+    return best
+
+
+class Search:
+    """Chooses among ``mixtures`` by the folds of some of the ``whole`` sample of a ``source``."""
+
+    def __init__(self, mixtures: Mixtures, source: Source, whole: TrainingRows) -> None:
+        self.mixtures, self.source, self.whole = mixtures, source, whole
+        self.classes = len(source.class_rows)
+        self.training = whole.thinned(max(TUNING_ROWS, CLASS_ROWS // 10 * self.classes))
+        rows = SEARCH_ROWS // (2 if whole.schema.has_target else 1)
+        count, enough = affordable(self.training, SEARCH_FOLDS, rows)
+        splits = self.training.splits(count, enough)
+        self.splits = [(others, fold.thinned(enough)) for others, fold in splits]
+        self.held_out = HeldOut(self.training, [fold for _, fold in self.splits])
+        self._learners: dict[str, list[tuple[Learner, list]]] = {}
+        self._measured: tuple[Setting | None, list[Callable[[float], Array]]] = None, []
+
+    def _prepared(self, name: str) -> list[tuple[Learner, list]]:
+        """Return each fold's learner, and its own rows as each class reads them."""
+        if name not in self._learners:
+            learners = [self.mixtures.learner(x, name, SEARCHING) for x, _ in self.splits]
+            folds = zip(learners, self.held_out.folds, strict=True)
+            each = [(learner, learner.scores.read(fold.rows)) for learner, fold in folds]
+            self._learners[name] = [(x, list(map(read, range(self.classes)))) for x, read in each]
+        return self._learners[name]
+
+    def loss(self, setting: Setting) -> float:
+        """Return the loss under a setting. Other tails of the last one take no new fit."""
+        self.source.tick()
+        normal = replace(setting, df=np.inf)
+        if self._measured[0] != normal:
+            prepared = self._prepared(setting.marginals)
+            targets = self.held_out.candidate_targets
+            self._measured = (
+                normal,
+                [
+                    learner.density(normal).by_tails(readings, own)
+                    for (learner, readings), own in zip(prepared, targets, strict=True)
+                ],
+            )
+        return self._loss([table(setting.df) for table in self._measured[1]])
+
+    def loss_of(self, densities: Sequence[Density]) -> float:
+        """Return the loss of any densities, one for each fold."""
+        tables = [self.held_out.table(density, number) for number, density in enumerate(densities)]
+        return self._loss(tables) if tables else 0.0
+
+    def _loss(self, tables: Sequence[Array]) -> float:
+        return self.held_out.loss(tables, self.mixtures.of_features, self.mixtures.power).total
+
+    def _descended(self, names: Sequence[str], sizes: Sequence[int], start: Setting) -> Choice:
+        # One component of one class has nothing to borrow from.
+        borrowings = [start.borrowing] if sizes[0] == 1 == self.classes else BORROWINGS
+        grids = names, sizes, borrowings, RIDGES, self.mixtures.dfs
+        loss = cache(lambda *point: self.loss(Setting(*point)))
+        end = descend(loss, grids, astuple(start))
+        return Choice(Setting(*end), loss(*end))
+
+    def single(self) -> Choice:
+        """Choose the best setting of one component."""
+        names = list(self.mixtures.marginals)[: 1 if is_costly(self.training) else None]
+        dfs = self.mixtures.dfs
+        starts = [Setting(name, 1, *MIDDLE, dfs[len(dfs) // 2]) for name in names]
+        return least([self._descended([start.marginals], [1], start) for start in starts])
+
+    def several(self, first: str) -> Choice | None:
+        """Choose the best setting of several components, from the marginals named ``first``."""
+        names = [name for name in self.mixtures.marginals if name not in self.mixtures.single_only]
+        if not names:
+            return None
+        names.sort(key=lambda name: name != first)
+        scores = self._prepared(names[0])[0][0].scores
+        if not (sizes := self.mixtures.sizes(self.source, self.training, scores)):
+            return None
+        dfs = self.mixtures.dfs
+        start = Setting(names[0], sizes[:2][-1], *MIDDLE, dfs[len(dfs) // 2])
+        return self._descended(names, sizes, start)
+
+    def _grown(self, setting: Setting) -> Setting:
+        """Give the whole table more components than the folds had, as the root of its rows."""
+        growth = np.sqrt(len(self.whole) / len(self.splits[0][0]))
+        return replace(setting, components=min(round(growth * setting.components), MAX_COMPONENTS))
+
+    def best(self, simplest: Choice | None = None) -> Any:
+        """Choose a mixture if it beats the ``simplest`` choice, by default one component."""
+        if not self.splits:
+            name, df = next(iter(self.mixtures.marginals)), self.mixtures.dfs[-1]
+            return simplest.setting if simplest else Setting(name, 1, *CAUTIOUS, df)
+        simplest = simplest or self.single()
+        several = self.several(simplest.setting.marginals)
+        if several and self.mixtures.components:
+            return several.setting
+        if several and least([simplest, several]) is several:
+            return self._grown(several.setting)
+        return simplest.setting

@@ -12,6 +12,7 @@ import pandas as pd
 from pm_copula.closed_form.core.arrays import Array, Index, Mask, divide
 from pm_copula.data.column import Column
 from pm_copula.data.column_types import ColumnReader
+from pm_copula.data.privacy import is_private
 
 QUANTILES = 101
 # Quantiles run through the means of groups of this many rows, and as many make a point mass.
@@ -21,8 +22,11 @@ MAX_DECIMALS = 6
 SECONDS_IN_STEPS = (86400.0, 3600.0, 60.0, 1.0, 1e-3)
 
 
-def profiled(columns: Sequence[Column], sample: Array) -> list[Column]:
-    """Complete columns that know only their extremes, from a ``(rows, columns)`` sample."""
+def profiled(columns: Sequence[Column], sample: Array, once: Array | None = None) -> list[Column]:
+    """Complete columns that know only their extremes, from a ``(rows, columns)`` sample.
+
+    ``once`` is the sample without each person's repeats, which would pass for point masses.
+    """
     numbers = [j for j, column in enumerate(columns) if column.form != "level"]
     done = list(columns)
     if not numbers:
@@ -31,9 +35,12 @@ def profiled(columns: Sequence[Column], sample: Array) -> list[Column]:
     values = sample.T[numbers].astype(float, copy=False)
     values.sort(axis=1)
     count = (~np.isnan(values)).sum(axis=1, keepdims=True)
+    steps = _steps([columns[j] for j in numbers], np.hstack([extremes, values]))
+    if once is not None:
+        for i in np.flatnonzero(np.isnan(once).sum(axis=0)[numbers] > len(sample) - count[:, 0]):
+            _spread_out(values[i, : count[i, 0]], once[:, numbers[i]])
     quantiles = _quantiles(values, count, extremes)
     powers = _end_powers(values, count, quantiles)
-    steps = _steps([columns[j] for j in numbers], np.hstack([extremes, values]))
     for i, j in enumerate(numbers):
         done[j] = replace(columns[j], profile=quantiles[i], step=steps[i], end_powers=powers[i])
     return done
@@ -61,6 +68,15 @@ def described(values: pd.Series, kind: str | None) -> Column:
     """Describe one column of a declared kind, profile included."""
     column = ColumnReader({values.name: kind} if kind else {}).column(values)
     return profiled([column], column.encode(values)[:, None])[0]
+
+
+def _spread_out(rising: Array, once: Array) -> None:
+    """Spread the repeats of each private value evenly, half way to its neighbours, in place."""
+    distinct, first, count = np.unique(rising, return_index=True, return_counts=True)
+    edges = np.r_[distinct[0], (distinct[1:] + distinct[:-1]) / 2, distinct[-1]]
+    spread = np.interp(np.arange(len(rising)) + 0.5, np.r_[first, len(rising)], edges)
+    own = (is_private(distinct, once) & (count > 1)).repeat(count)
+    rising[own] = spread[own]
 
 
 def _at(values: Array, rank: Array) -> Array:

@@ -8,16 +8,16 @@ from itertools import islice
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from pm_copula.closed_form.calibration.units import once_each, people
 from pm_copula.closed_form.core.arrays import Array, Index, divide
 from pm_copula.data.column import DOUBLE_ERROR, SINGLE_ERROR, Column
 from pm_copula.data.limits import MAX_UNDECLARED_LEVELS
+from pm_copula.data.privacy import SEVERAL_PEOPLE, once_each
 from pm_copula.data.schema import Rows, Schema
 from pm_copula.rules.identities import Identity, find_identities
 from pm_copula.rules.lookups import Groups, Lookup
 from pm_copula.rules.one_column import DAY, Ceiling, ColumnRule, Months, Step, Weekdays
 from pm_copula.rules.orders import Order, find_orders
-from pm_copula.rules.rule import SEVERAL_PEOPLE, Rule, is_beyond_chance
+from pm_copula.rules.rule import Rule, is_beyond_chance
 from pm_copula.rules.shapes import SCALE_STEPS
 
 # A column that is this near to constant is determined by almost anything.
@@ -43,13 +43,16 @@ class RuleSample:
         return np.asfortranarray(self.schema.values(self.rows))
 
     @cached_property
-    def person(self) -> Index:
-        """Whose each row is."""
-        return people(self.values, self.rows.group)
+    def once(self) -> Array:
+        """The same without each person's repeats."""
+        return once_each(self.values, self.schema.columns, self.rows.group)
 
-    @cached_property
-    def _once(self) -> Array:
-        return once_each(self.values, self.person)
+    def once_each(self, cells: Array, columns: Sequence[Column]) -> Array:
+        """Blank each person's repeats in the rows' recoded cells."""
+        width, once = self.values.shape[1], self.once
+        if len(columns) > width:
+            once = once_each(np.c_[self.values, cells[:, width:]], columns, self.rows.group)
+        return np.where(np.isnan(once), np.nan, cells)
 
     @cached_property
     def _counted(self) -> list[tuple[Array, Array]]:
@@ -96,7 +99,7 @@ class RuleSample:
         columns = rule.columns
         complete = ~np.isnan(self.values[:, columns]).any(axis=1)
         # Some rows were bound to fit, and a person's repeats tell nothing new.
-        rows = np.sum(complete & ~np.isnan(self._once[:, columns]).all(axis=1)) - len(columns)
+        rows = np.sum(complete & ~np.isnan(self.once[:, columns]).all(axis=1)) - len(columns)
         if rows <= 0:
             return False
         cells = np.zeros((BLURRED_ROWS, self.values.shape[1]), order="F")
@@ -117,7 +120,7 @@ class RuleSample:
         label = len(columns) - 1 if self.schema.label else -1
 
         def of_source(j: int) -> Iterator[Lookup]:
-            groups = Groups.of(self.values, j, self._once[:, j])
+            groups = Groups.of(self.values, j, self.once[:, j])
             targets, rivals = varied[varied != j], len(sources) * len(varied)
             yield from groups.blank(gappy[gappy != j], len(sources) * len(gappy))
             if j == label:
@@ -132,7 +135,7 @@ class RuleSample:
         if label not in sources:
             return found
         # These bear on draws alone, so that one which holds by chance does no harm.
-        by_class = Groups.of(self.values, label, self._once[:, label])
+        by_class = Groups.of(self.values, label, self.once[:, label])
         return [*by_class.constant(varied[varied != label]), *found]
 
     def _sources(self) -> list[int]:

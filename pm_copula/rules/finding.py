@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from pm_copula.closed_form.calibration.units import once_each
 from pm_copula.closed_form.core.arrays import Array, Index
 from pm_copula.closed_form.core.partitions import Summary
 from pm_copula.data.profile import profiled, reweighted
@@ -146,7 +145,8 @@ def _with_free_columns(
     free = tuple(j for j in places if j is not None)
 
     shown = _shown(density, sample.rows)
-    left = {j: len(np.unique(sample.person[~np.isnan(shown[:, j])])) for j in partly}
+    once = sample.once_each(shown, columns)
+    left = {j: np.sum(~np.isnan(once[:, j])) for j in partly}
     whole = {j for j in partly if left[j] < LEAST_PEOPLE_LEFT}
     changed = [j for j in free if (j >= width or j in partly - whole) and not columns[j].levels]
     if not changed:
@@ -157,7 +157,7 @@ def _with_free_columns(
     bare = [replace(columns[j], profile=end) for j, end in zip(changed, ends, strict=True)]
     modelled = dict(recoding.modelled)
     rules = list(recoding.rules)
-    described = profiled(bare, once_each(shown[:, changed], sample.person))
+    described = profiled(bare, shown[:, changed], once[:, changed])
     for j, column in zip(changed, described, strict=True):
         x, weight = shown[:, j], sample.rows.weight
         modelled[j] = column if weight is None else reweighted(column, x, weight)
@@ -196,7 +196,7 @@ def _heaps(recoding: Recoding, sample: RuleSample) -> list[Heaps]:
     beyond = [order.target for order in recoding.of_kind(Order)]
     cells = density.hide(density.settle(density.cells(sample.rows.features)), whole=beyond)
     numbers = [j for j in (*recoding.free, *beyond) if not recoding.columns[j].levels]
-    each = zip(numbers, once_each(cells[:, numbers], sample.person).T, strict=True)
+    once = sample.once_each(cells, recoding.columns)
     weight, shapes = sample.rows.weights, recoding.shapes
-    found = (Heaps.found(j, cells[:, j], once, weight, shapes[j].grain) for j, once in each)
+    found = (Heaps.found(j, cells[:, j], once[:, j], weight, shapes[j].grain) for j in numbers)
     return [heaps for heaps in found if heaps]

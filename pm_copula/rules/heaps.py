@@ -8,8 +8,9 @@ from scipy.special import pdtrc
 
 from pm_copula.closed_form.core.arrays import Array, Mask
 from pm_copula.data.column import Column
+from pm_copula.data.privacy import SEVERAL_PEOPLE
 from pm_copula.rules.one_column import Range
-from pm_copula.rules.rule import FALSE_ALARM, SEVERAL_PEOPLE, Rule, in_words
+from pm_copula.rules.rule import FALSE_ALARM, Rule, in_words
 
 MOST_HEAPS = 1_000
 # A value's count is compared with that of so many values on either side.

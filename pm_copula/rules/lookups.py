@@ -8,8 +8,9 @@ import numpy as np
 
 from pm_copula.closed_form.core.arrays import Array, Index, Mask
 from pm_copula.data.column import Column
+from pm_copula.data.privacy import SEVERAL_PEOPLE
 from pm_copula.rules.relation import Relation, confine
-from pm_copula.rules.rule import SEVERAL_PEOPLE, in_words, is_beyond_chance
+from pm_copula.rules.rule import in_words, is_beyond_chance
 from pm_copula.rules.shapes import Shape, nearest_position
 
 # Nearly all pairs of columns show within so many rows that they have no rule.

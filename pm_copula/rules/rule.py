@@ -14,8 +14,6 @@ from pm_copula.data.column import Column
 
 # The chance that a column without a rule of some kind is given one.
 FALSE_ALARM = 1e-3
-# A value that fewer people have is somebody's own, and no rule keeps it.
-SEVERAL_PEOPLE = 3
 
 
 class Rule(ABC):

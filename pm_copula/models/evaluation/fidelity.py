@@ -14,16 +14,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pm_copula.closed_form.calibration.units import once_each, people
+from pm_copula.closed_form.calibration.units import people
 from pm_copula.closed_form.core.arrays import Array, Index, Mask, divide
 from pm_copula.data.cells import form_of, level_array
 from pm_copula.data.column import Column
 from pm_copula.data.drawn_rows import to_frame
 from pm_copula.data.frames import as_frame
+from pm_copula.data.privacy import is_private, once_each
 from pm_copula.data.profile import described
 from pm_copula.data.table import select
 from pm_copula.models.evaluation.metrics import rank_graduation_accuracy
-from pm_copula.rules.rule import SEVERAL_PEOPLE
 
 # A learner trains on at most so many rows of a table, and on no fewer than the least.
 MOST_ROWS = 2_500
@@ -89,7 +89,7 @@ def fidelity(real: Any, synthetic: Any, *, holdout: Any = None, random_seed: Any
     own, fake, *other = (np.column_stack([c.encode(f[c.name]) for c in columns]) for f in frames)
 
     person = people(own)
-    once = once_each(own, person)
+    once = once_each(own, columns)
     measures: dict[str, Any] = {"distance": ("column", [*map(_distance, own.T, fake.T, unordered)])}
     for prefix, table in zip(("", "holdout_"), (fake, *other), strict=False):
         measures[f"{prefix}rare_values"] = "column", [*map(_rare_share, once.T, table.T)]
@@ -142,8 +142,7 @@ def _distance(real: Array, fake: Array, unordered: bool) -> float:
 
 
 def _rare_share(once: Array, x: Array) -> float:
-    values, counts = np.unique(once[~np.isnan(once)], return_counts=True)
-    copies = np.isin(x, values[counts < SEVERAL_PEOPLE]).sum()
+    copies = np.sum(np.isin(x, once) & is_private(x, once))
     return float(divide(copies, np.sum(~np.isnan(x)), np.nan))
 
 

@@ -15,7 +15,7 @@ from pm_copula.data.column import Column
 
 # A value that fewer people have is somebody's own.
 SEVERAL_PEOPLE = 3
-# A value is rare if it is in no more rows than one person may have, and at most this share of them.
+# A value is rare if at most this share of the rows have it.
 RARE_SHARE = 0.1
 # The chance that strangers who share one rare value are taken for one person by another.
 COINCIDENCE = 0.01
@@ -39,7 +39,8 @@ def once_each(values: Array, columns: Sequence[Column], groups: Array | None = N
     for j, k in combinations(rare, 2):
         rows = np.flatnonzero(rare[j] * rare[k])
         # Levels are listed anyway, and a small town in a small county is no person.
-        if len(rows) == 0 or (columns[j].levels and columns[k].levels):
+        are_levels = columns[j].levels and columns[k].levels
+        if are_levels or not (np.minimum(rare[j], rare[k])[rows] <= LARGEST_CLUMP).any():
             continue
         first, second = (np.unique(values[rows, i], return_inverse=True)[1] for i in (j, k))
         pair = first * len(rows) + second
@@ -48,7 +49,8 @@ def once_each(values: Array, columns: Sequence[Column], groups: Array | None = N
         linked = together >= SEVERAL_PEOPLE
         linked[linked] = pdtrc(together[linked] - 2, by_chance[linked]) < COINCIDENCE
         for i in (j, k):
-            once[rows[linked][_is_repeat(once[rows[linked], i], pair[linked])], i] = np.nan
+            few = linked & (rare[i][rows] <= LARGEST_CLUMP)
+            once[rows[few][_is_repeat(once[rows[few], i], pair[few])], i] = np.nan
     return once
 
 
@@ -67,9 +69,9 @@ def _most_repeated(values: Array) -> Index:
 
 
 def _rare_counts(x: Array, column: Column) -> Index:
-    """Return how often each cell's value occurs, if that is rare and may be one person; or else 0."""
+    """Return how often each cell's value occurs, if it is rare and repeated, or else 0."""
     count = _counts(x)
-    rare = count <= min(LARGEST_CLUMP, RARE_SHARE * len(x))
+    rare = count <= RARE_SHARE * len(x)
     # One small level among large ones, such as a job, is no name.
     is_telling = not column.levels or rare[~np.isnan(x)].mean() > 0.5
     return count * (rare & (count >= SEVERAL_PEOPLE) & is_telling)

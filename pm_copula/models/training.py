@@ -61,7 +61,7 @@ class TrainingRows:
             unit = units.whole(person, units.runs(points, classes, position), position)
             sampling = Sampling(total, _found(len(rows), _count(person), _count(unit)))
         else:
-            effect = units.design_effect(points, unit, rows.weights)
+            effect = units.design_effect(points, unit, rows.weights, len(np.unique(classes)))
             sampling = replace(sampling, design_effect=1 + (effect - 1) * total / len(rows))
         rows = replace(rows, covariance=rows.covariance.diagonal())
         return cls(schema, rows, _keys(source.order.hashes(rows), classes), person, unit, sampling)

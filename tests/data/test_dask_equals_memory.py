@@ -59,14 +59,15 @@ def parted(table, cuts):
 
 def sources(model, table, lazy, y, covariates=None):
     memory = model._source(Table.of(table, y, covariates).for_fitting()[0])
-    return memory, dask_source.OnDask.of(lazy, y, covariates, None, [], model._schema, lambda: None)
+    return memory, dask_source.OnDask.of(
+        lazy, y, covariates, None, None, [], model._schema, lambda: None
+    )
 
 
 def assert_same_sample(first, second, size):
     samples = [each.sample(size) for each in (first, second)]
-    np.testing.assert_array_equal(*(first.schema.values(sample.rows) for sample in samples))
-    np.testing.assert_array_equal(*(sample.ranks for sample in samples))
-    return samples[0].rows
+    np.testing.assert_array_equal(*(first.schema.values(sample) for sample in samples))
+    return samples[0]
 
 
 def answers(model, X):
@@ -92,7 +93,8 @@ def test_over_types_partitions_and_indexes(kind, seed, names, cuts, index):
     y = np.digitize(common, [0, 1.5]) if kind in CLASSIFIERS else common
     columns = {name: COLUMNS[name](0.6 * common + rng.normal(size=n)) for name in names}
     table = pd.DataFrame({**columns, "y": y}).set_axis(INDEXES[index](n))
-    lazy = parted(table.iloc[np.argsort(common)], cuts)
+    # Sorted by class, so that partitions lack some. Any other order could make runs of like rows.
+    lazy = parted(table.iloc[np.argsort(y if kind in CLASSIFIERS else y > 0, kind="stable")], cuts)
     with pytest.MonkeyPatch.context() as patch:
         # As in a long table: the columns are described from a sample, which takes several passes.
         patch.setattr(source, "POOL_ROWS", (60, 60))
@@ -104,7 +106,8 @@ def test_over_types_partitions_and_indexes(kind, seed, names, cuts, index):
 
 
 @pytest.mark.parametrize("size", [50, 4000, 25_000])
-def test_samples_are_the_same_rows_and_keep_common_and_rare_ones(size):
+def test_samples_are_the_same_rows_and_keep_common_and_rare_ones(size, monkeypatch):
+    monkeypatch.setattr(dask_source, "COPY_ROOM", 30_000)
     rng, n = np.random.default_rng(0), 30_000
     spend = np.where(rng.random(n) < 0.7, 0, rng.lognormal(size=n))
     y = np.where(np.arange(n) < 6, 2, rng.integers(2, size=n))
@@ -117,7 +120,7 @@ def test_samples_are_the_same_rows_and_keep_common_and_rare_ones(size):
     )
 
     other = table[["y", "flag", "spend"]].assign(spend=1e-3 * (spend + 17))
-    in_other_units = sources(pmc.YADA(), other, parted(other, []), "y")[0].sample(size).rows
+    in_other_units = sources(pmc.YADA(), other, parted(other, []), "y")[0].sample(size)
     np.testing.assert_allclose(in_other_units.features[:, 1], 1e-3 * (rows.features[:, 0] + 17))
 
 

@@ -13,7 +13,7 @@ Kish (1965). Survey Sampling, on the design effect.
 
 import numpy as np
 
-from pm_copula.closed_form.core.arrays import Array, Index, Mask, blocks, divide
+from pm_copula.closed_form.core.arrays import Array, Index, Mask, blocks, divide, scrambled
 from pm_copula.closed_form.core.order_statistics import evenly
 
 # People are told apart by so many columns, those with the most different values.
@@ -49,17 +49,24 @@ def people(values: Array, groups: Array | None = None) -> Index:
     least = np.sort(variety)[-IDENTIFYING_COLUMNS:][0]
     chosen = values[:, np.flatnonzero(variety >= least)[: 2 * IDENTIFYING_COLUMNS]]
     order = np.argsort(chosen, axis=0, kind="stable")
-    rarity = np.empty(chosen.shape)
-    for j, column in enumerate(chosen.T):
-        _, value, count = np.unique(column, return_inverse=True, return_counts=True)
-        # Any of the columns could have agreed, which takes from the surprise that this one did.
-        rarity[:, j] = np.log(rows / count[value] / chosen.shape[1]).clip(min=0)
+    rarity = _rarity(chosen)
     links = []
     for first, second in zip(order[:-1].T, order[1:].T, strict=True):
         evidence = np.where(chosen[first] == chosen[second], rarity[first], 0).sum(axis=1)
         linked = evidence > np.log(rows / FALSE_LINK)
         links.append([first[linked], second[linked]])
     return connected(rows, *np.hstack(links))
+
+
+def _rarity(values: Array) -> Array:
+    """Return the surprise, in nats, that a stranger has the same value as each cell."""
+    codes = np.column_stack([np.unique(column, return_inverse=True)[1] for column in values.T])
+    # Copies of a row must not make its own values look common.
+    cells = codes * codes.shape[1] + np.arange(codes.shape[1])
+    _, distinct = np.unique(scrambled(cells.astype(np.uint64)).sum(axis=1), return_index=True)
+    count = np.bincount(cells[distinct].ravel())[cells]
+    # Any of the columns could have agreed, which takes from the surprise that this one did.
+    return np.log(len(distinct) / count / codes.shape[1]).clip(min=0)
 
 
 def once_each(values: Array, person: Index) -> Array:
@@ -205,36 +212,40 @@ def _links(points: Array) -> Index:
 def runs(points: Array, classes: Index, position: Index) -> Index:
     """Cut each class into runs of consecutive rows, if those resemble each other."""
     order = np.lexsort([position, classes])
-    # On Dask, exact copies share one position.
+    # In a long table on Dask, exact copies share one position.
     is_new = np.append(True, (np.diff(position[order]) != 0) | (np.diff(classes[order]) != 0))
     kept = order[is_new]
     by_class = np.split(points[kept], np.flatnonzero(np.diff(classes[kept])) + 1)
-    count = _run_count(by_class)
+    products = np.vstack([own[1:] * own[:-1] for own in by_class])
+    count = _run_count(by_class, products) if _is_positive(products) else None
     if count is None:
         return np.arange(len(points))
-    run = np.cumsum(np.concatenate([_run_starts(own, count) for own in by_class])) - 1
+    # A step in a column of noise says nothing of where a unit ends.
+    telling = products.mean(axis=0).clip(min=0)
+    run = np.cumsum(np.concatenate([_run_starts(own * telling, count) for own in by_class])) - 1
     unit = np.empty(len(points), np.intp)
     unit[order] = run[np.cumsum(is_new) - 1]
     return unit
 
 
-def _run_count(by_class: list[Array]) -> int | None:
-    """Return the most runs that outlast the resemblance of consecutive rows, if there is one."""
-    products = np.vstack([own[1:] * own[:-1] for own in by_class])
-    if not _is_positive(products):
-        return None
-    error = np.linalg.norm(products, axis=0)
+def _run_count(by_class: list[Array], products: Array) -> int | None:
+    """Return the most runs that outlast the ``products`` of consecutive rows, if any do."""
     # The other columns may follow a sorted one in any curve, so only a brief resemblance is a unit's.
     is_sorted = _is_monotone(by_class) & (products.mean(axis=0) > 0.5)
-    for count in RUNS[:1] if is_sorted.any() else RUNS:
-        # Over the length of a unit, the resemblance is half of the next row's on average.
-        lasting = sum(_resemblance_ahead(own, len(own) // count) for own in by_class)
-        fading = products.sum(axis=0) - 2 * lasting
-        # What the table is sorted by must not hide the units that the other columns show.
-        brief = fading > -RESEMBLANCE / 2 * error
-        if fading[brief].sum() > 0 and _is_positive(products[:, brief]):
-            return count
-    return None
+    counts = RUNS[:1] if is_sorted.any() else RUNS
+
+    def lasting(count: int) -> Array:
+        return np.vstack([_products_ahead(own, len(own) // count) for own in by_class])
+
+    # Over the length of a unit, the resemblance is half of the next row's on average.
+    longest = lasting(counts[-1])
+    fading = (products - 2 * longest).sum(axis=0)
+    # What the table is sorted by must not hide the units that the other columns show.
+    brief = fading > -RESEMBLANCE / 2 * np.linalg.norm(products, axis=0)
+    if not _is_positive((products - longest)[:, brief]):
+        return None
+    outlasting = (count for count in counts if (products - 2 * lasting(count))[:, brief].sum() > 0)
+    return next(outlasting, None)
 
 
 def _is_monotone(by_class: list[Array]) -> Mask:
@@ -252,12 +263,12 @@ def _is_positive(products: Array) -> bool:
     return bool((terms.sum(axis=0) > least * np.linalg.norm(terms, axis=0)).any())
 
 
-def _resemblance_ahead(points: Array, length: int) -> Array:
-    """For each column, sum each row's product with the mean of so many rows that follow it."""
+def _products_ahead(points: Array, length: int) -> Array:
+    """Multiply each row but the last by the mean of so many rows that follow it."""
     total = np.cumsum(points, axis=0)
     rows = np.arange(len(points) - 1)
     last = (rows + max(length, 1)).clip(max=len(points) - 1)
-    return np.vecdot(points[:-1], (total[last] - total[:-1]) / (last - rows)[:, None], axis=0)
+    return points[:-1] * (total[last] - total[:-1]) / (last - rows)[:, None]
 
 
 def _run_starts(points: Array, count: int) -> Mask:
@@ -269,9 +280,18 @@ def _run_starts(points: Array, count: int) -> Mask:
     return starts
 
 
-def design_effect(points: Array, unit: Index, weights: Array) -> float:
-    """Return how many times a column's mean varies more than in independent rows, at most."""
+def design_effect(points: Array, unit: Index, weights: Array, classes: int) -> float:
+    """Return how many times a column's mean varies more than in independent rows, at most.
+
+    ``points`` are measured from the means of so many ``classes``.
+    """
+    rows, count = len(unit), unit.max() + 1
+    if count <= classes:
+        # Nothing shows how units differ, so each counts as one row.
+        return rows / count
     terms = points * weights[:, None]
-    totals = np.zeros((unit.max() + 1, points.shape[1]))
+    totals = np.zeros((count, points.shape[1]))
     np.add.at(totals, unit, terms)
-    return float(divide((totals**2).sum(axis=0), (terms**2).sum(axis=0)).max(initial=1))
+    between = (totals**2).sum(axis=0) * count / (count - classes)
+    within = (terms**2).sum(axis=0) * rows / (rows - classes)
+    return float(divide(between, within).max(initial=1))

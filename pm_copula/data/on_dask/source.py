@@ -23,6 +23,8 @@ from pm_copula.data.table import ZERO_WEIGHTS, Table, report_left_out
 KEY_ROOM = 400_000
 # A pass must be able to split each wanted set of keys at least this many ways.
 LEAST_SPLIT = 8
+# Up to so many cells, copies of a row keep their own positions, which runs of rows are found by.
+COPY_ROOM = 10_000_000
 # More rows than a partition holds, so that positions follow the order of the whole table.
 PARTITION_STRIDE = 2**32
 
@@ -121,7 +123,7 @@ class OnDask(Source):
 
 @dataclass(frozen=True)
 class _Found:
-    """Different rows in their order, and how often each occurs.
+    """Rows in their order, and how many copies each stands for.
 
     ``values`` are those of ``Schema.values``, and then each row's position, weight and group.
     """
@@ -151,6 +153,7 @@ class _Found:
             return self
         order = Keys(self.key, self.tie_break, self.tie_break).order()
         differs = (np.diff(self.key[order]) != 0) | (np.diff(self.tie_break[order]) != 0)
+        differs |= self.values.size <= COPY_ROOM
         starts = np.flatnonzero(np.append(True, differs))
         first = order[starts]
         counts = np.add.reduceat(self.counts[order], starts)

@@ -1,0 +1,148 @@
+"""``groups=``, ``weights=`` and the units that are found, against simulations with a known truth."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import pm_copula as pmc
+
+CLASSIFIERS = [pmc.YADA, pmc.CopulaClassifier, pmc.MBIClassifier]
+REGRESSORS = [pmc.CopulaRegressor, pmc.MBIRegressor]
+each_model = pytest.mark.parametrize("kind", [*CLASSIFIERS, *REGRESSORS])
+
+
+def visits(people, each, noise, kind=pmc.YADA, seed=0, columns=4):
+    rng, who = np.random.default_rng(seed), np.repeat(np.arange(people), each)
+    y = np.arange(people) % 2 if kind in CLASSIFIERS else rng.normal(size=people)
+    own = rng.normal(0.5 * y[:, None], size=(people, columns))
+    return pd.DataFrame(rng.normal(own[who], noise)).add_prefix("x").assign(y=y[who]), who
+
+
+def answers(model, rows):
+    found = model.predict(rows, draws=0).closed_form
+    return found["probability" if "probability" in found else "mean"]
+
+
+def spread(model, **options):
+    """The posterior deviation of the features' means, or of their slopes."""
+    drawn = model.sample_posterior(draws=400, random_seed=0, **options).posterior
+    name = "coefficients" if "coefficients" in drawn else "mean"
+    return drawn[name].std(("chain", "draw")).mean().item()
+
+
+@pytest.mark.parametrize("kind", [pmc.YADA, pmc.CopulaClassifier, pmc.CopulaRegressor])
+@pytest.mark.parametrize(
+    ("noise", "said"), [(0.3, "runs of consecutive"), (0.02, "sets of near"), (0.3, "80 groups")]
+)
+def test_new_people_are_predicted_honestly(kind, noise, said):
+    table, who = visits(80, 6, noise, kind)
+    order = slice(None) if "runs" in said else np.random.default_rng(0).permutation(len(who))
+    model = kind().fit(table.iloc[order], "y", groups=who[order] if "groups" in said else None)
+    assert said in repr(model)
+    scores = pmc.score(model.predict(visits(800, 1, noise, kind, seed=1)[0], draws=0))
+    assert scores["log_loss"] < np.log(2) if kind in CLASSIFIERS else scores["coverage"] > 0.85
+
+
+@pytest.mark.parametrize("kind", [pmc.CopulaClassifier, pmc.MBIRegressor])
+def test_sorting_independent_rows_changes_nothing(kind):
+    table, _ = visits(300, 1, 1, kind)
+    first, *others = (
+        kind().fit(rows, "y") for rows in (table, table.sort_values("x0"), table.sort_values("y"))
+    )
+    assert "held out" not in repr(first)
+    for other in others:
+        xr.testing.assert_allclose(answers(other, table[:20]), answers(first, table[:20]), 1e-6)
+
+
+def test_penguins_are_different_birds(penguins):
+    assert "held out" not in repr(pmc.MBIClassifier().fit(penguins, "species"))
+
+
+def test_intervals_of_parameters_hold_the_truth_of_panels():
+    inside = []
+    for seed in range(25):
+        table, who = visits(40, 10, 0.5, seed=seed)
+        model = pmc.MBIClassifier().fit(table, "y", groups=who)
+        drawn = model.sample_posterior(draws=200, random_seed=0).posterior["coefficients"]
+        low, high = drawn.isel(regressor=0).quantile([0.05, 0.95], ("chain", "draw"))
+        inside.append((low < 0) & (high > 0))
+    assert 0.83 < np.mean(inside) < 0.99
+
+
+@each_model
+def test_uncertainty_counts_units_and_effective_rows(kind):
+    table, _ = visits(120, 1, 0.5, kind)
+    options = {} if "MBI" in kind.__name__ else {"components": 1}
+    once = spread(kind(**options).fit(table, "y"))
+    copies = table.loc[table.index.repeat(5)]
+    assert spread(kind(**options).fit(copies, "y", groups=copies.index)) == pytest.approx(once, 0.2)
+    padded = pd.concat([table, visits(480, 1, 0.5, kind, seed=1)[0]], ignore_index=True)
+    weights = np.where(padded.index < 120, 1, 1e-6)
+    assert spread(kind(**options).fit(padded, "y", weights=weights)) == pytest.approx(once, 0.2)
+
+
+@each_model
+def test_the_scale_of_weights_means_nothing(kind):
+    table, _ = visits(120, 1, 0.5, kind)
+    weights = np.random.default_rng(0).lognormal(0, 0.5, 120)
+    first, second, equal, plain = (
+        answers(kind().fit(table, "y", weights=given), table[:20])
+        for given in (weights, 1e9 * weights, np.full(120, 0.3), None)
+    )
+    xr.testing.assert_allclose(first, second, 1e-6)
+    xr.testing.assert_allclose(equal, plain, 1e-6)
+    assert abs(first - plain).max() > 0.01
+
+
+@each_model
+def test_weights_undo_the_design(kind):
+    population, _ = visits(20_000, 1, 0.5, kind)
+    chance = np.where((population["x0"] > 0.5) & (population["y"] > 0), 0.16, 0.04)
+    chosen = np.random.default_rng(1).random(len(chance)) < chance
+    model = kind().fit(population.assign(weight=1 / chance)[chosen], "y", weights="weight")
+    drawn = pmc.to_frame(model.sample(10_000, random_seed=0))
+    assert list(drawn) == list(population)
+    np.testing.assert_allclose(drawn.mean(), population.mean(), atol=0.1)
+    assert population[chosen]["x0"].mean() > population["x0"].mean() + 0.3
+
+
+@each_model
+@pytest.mark.parametrize("design", [{}, {"groups": "who", "weights": "weight"}], ids=len)
+def test_dask_gives_the_same_fit(kind, design):
+    table, who = visits(50, 4, 0.3, kind)
+    # Exact copies far apart must keep their own places in the order of the rows.
+    table.iloc[150:190] = table.iloc[:40]
+    if design:
+        table = table.assign(who=[f"p{k}" for k in who], weight=1 + who % 3)
+    whole, lazy = (kind().fit(X, "y", **design) for X in (table, dd.from_pandas(table, 3)))
+    assert repr(lazy) == repr(whole) and "held out" in repr(whole)
+    xr.testing.assert_allclose(answers(lazy, table[:20]), answers(whole, table[:20]), 1e-6)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize(
+    ("option", "values", "message"),
+    [
+        ("weights", [1, -1], "not negative"),
+        ("weights", [1, np.inf], "finite|infinite"),
+        ("weights", [1, np.nan], "weights is missing"),
+        ("weights", [0, 0], "all zero"),
+        ("weights", ["a", "b"], "weights"),
+        ("groups", ["a", None], "groups is missing"),
+    ],
+)
+def test_bad_weights_and_groups(option, values, message, lazy):
+    table = visits(40, 1, 1)[0].assign(given=values * 20)
+    with pytest.raises(ValueError, match=message):
+        pmc.MBIClassifier().fit(
+            dd.from_pandas(table, 2) if lazy else table, "y", **{option: "given"}
+        )
+
+
+@each_model
+@pytest.mark.parametrize("groups", [1, 2, 3])
+def test_very_few_groups(kind, groups):
+    table, who = visits(60, 1, 1, kind)
+    assert np.isfinite(answers(kind().fit(table, "y", groups=who % groups), table)).all()

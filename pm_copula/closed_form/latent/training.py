@@ -132,12 +132,14 @@ def uniform(keys: Array, streams: list[int] | Index) -> Array:
 
 
 def _rounding(scores: Array) -> Array:
-    """Return the variance of a uniform over each column's typical step between values."""
-    steps = np.diff(np.sort(scores[:: 1 + len(scores) // 2_000], axis=0), axis=0)
-    steps = np.sort(np.where(steps > 1e-9, steps, np.nan), axis=0)
-    if len(steps) == 0:
-        return np.zeros(scores.shape[1])
-    count = (~np.isnan(steps)).sum(axis=0)
-    # The two middle steps give the same answer for a mirrored column.
-    middle = np.take_along_axis(steps, np.array([(count - 1).clip(min=0), count]) // 2, 0)
-    return np.nan_to_num(middle.mean(axis=0)) ** 2 / 12
+    """Return the mean variance of a uniform over the step from a cell's value to the nearest other."""
+    ordered = np.sort(scores[:: 1 + len(scores) // 2_000], axis=0)
+    steps = np.diff(ordered, axis=0, prepend=-np.inf, append=np.inf)
+    steps[np.isnan(steps)] = np.inf
+    # A tied cell looks past its ties, on either side.
+    place, is_step = np.arange(len(steps))[:, None], steps > 1e-9
+    below = np.maximum.accumulate(place * is_step)[:-1]
+    above = np.minimum.accumulate(np.where(is_step, place, len(steps))[::-1])[::-1][1:]
+    nearest = np.minimum(*(np.take_along_axis(steps, side, 0) for side in (below, above)))
+    known = np.isfinite(nearest)
+    return divide((np.where(known, nearest, 0) ** 2).sum(axis=0), 12 * known.sum(axis=0))

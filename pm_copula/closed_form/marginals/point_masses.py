@@ -18,6 +18,8 @@ SPIKE_HEIGHT = 8
 # A value is no single person's if this many people have it, or more rows than a person has.
 DIFFERENT_ROWS = 3
 MANY_ROWS = 100
+# Values are on a scale if they are whole steps apart, and span no more than so many.
+MOST_STEPS = 100
 
 
 class Declared(NamedTuple):
@@ -42,8 +44,12 @@ def point_masses(
     if column.levels is not None:
         return column.levels
     values, counts = np.unique(np.concatenate(by_class), return_counts=True)
-    if len(values) <= 1 or (column.kind is None and _is_discrete(counts)):
+    if len(values) <= 1:
         return values
+    if column.kind is None and _is_discrete(counts):
+        # Rounding would give a rare count anyway, but a rare salary is somebody's own.
+        on_scale = _is_on_scale(values)
+        return values if on_scale else values[[is_shared(value) for value in values]]
     on_bound = np.isin(values, column.bounds)
     if column.kind == "continuous":
         return values[on_bound]
@@ -67,6 +73,11 @@ def _is_discrete(counts: Array) -> bool:
     rows = counts.sum()
     few = any(distinct <= most and rows >= each * distinct for most, each in DISCRETE)
     return few or distinct == 2 < rows
+
+
+def _is_on_scale(values: Array) -> bool:
+    steps = (values - values[0]) / np.diff(values).min()
+    return bool(steps[-1] <= MOST_STEPS and np.allclose(steps, steps.round()))
 
 
 def _spikes(counts: Array) -> Mask:

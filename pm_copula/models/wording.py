@@ -67,7 +67,7 @@ def _mixtures(density: MixtureDensity) -> dict[str, Any]:
     if setting:
         rows = setting.borrowing * (largest.mean.shape[1] + 2)
         pooled = f"{rows:.3g} rows of the pooled covariance, " * (len(mixtures) * len(largest) > 1)
-        lines["shrinkage"] = f"{pooled}ridge {setting.ridge:g}"
+        lines["shrinkage"] = f"{pooled}ridge {setting.ridge:.2g}"
     return lines
 
 

@@ -106,7 +106,9 @@ def test_predictions_and_false_alarms(kind, table):
             figures.append([scores["log_loss"] / stats.entropy(np.bincount(y)), alarms.mean()])
     quality, alarms = np.mean(figures, axis=0)
     report(kind.__name__, table, quality=quality, alarms=alarms)
-    assert 0.85 <= quality <= 0.95 if kind in REGRESSORS else quality < 1.05
+    # A classifier that ignores the features has 1. Eight rows of a rare class may teach no more.
+    most = 1.03 if "share" in options else 0.9
+    assert 0.85 <= quality <= 0.95 if kind in REGRESSORS else quality < most
     assert alarms < 0.065 + 2 * np.std(figures, axis=0, ddof=1)[1] / np.sqrt(len(figures))
 
 
@@ -146,7 +148,7 @@ def test_intervals_of_a_class_mix(kind, rows, unlabelled, bend):
         model = fitted(kind, table(y), y)
         new = table(1 * (rng.random(unlabelled) < share))
         scores = model.predict(new, prior="uniform", draws=0).closed_form["log_probability"].values
-        verdicts = model.state_.track_record.verdicts
+        verdicts = model.state_.errors.verdicts
         cells = verdicts.cells(2)
         size = cells.counts.shape[1]
         ours.append([*cells.concentration, np.bincount(cells.locate(scores), minlength=size)])
@@ -183,7 +185,7 @@ def test_intervals_of_a_population_mean(kind, rows, count):
         result = model.predict(new, prior="uniform", grid=grid, draws=0, **QUIET)
         evidence = np.log(population @ result.closed_form["density"].values.T).sum(axis=-1)
         apparent = rng.choice(means, 2000, p=softmax(evidence).sum(axis=1))
-        error = model.state_.track_record
+        error = model.state_.errors
         shift, stretch = rng.multivariate_normal(error.mean, error.covariance, 2000).T
         mean = error.centre + (apparent - shift - error.centre) / (1 + stretch)
         low, high = np.quantile(mean, [0.05, 0.95])
@@ -198,6 +200,9 @@ def test_intervals_of_a_population_mean(kind, rows, count):
         (pmc.MBIClassifier, "at random"),
         (pmc.MBIRegressor, "by another column"),
         (pmc.MBIRegressor, "in two columns"),
+        (pmc.YADA, "at random"),
+        (pmc.YADA, "by another column"),
+        (pmc.YADA, "in two columns"),
         (pmc.CopulaClassifier, "at random"),
         (pmc.CopulaRegressor, "at random"),
     ],

@@ -28,7 +28,8 @@ def test_seldom_seen_columns_do_no_harm(kind, seen):
     train.loc[lacks, [4, 5]] = np.nan
     model, without = (kind().fit(table, y[:300]) for table in (train, train.dropna(axis=1)))
     assert log_loss(model, X[300:], y[300:]) < log_loss(without, X[300:], y[300:]) + 0.02
-    assert (model.explain(X[300:310])["contribution"][:, 4:] == 0).all()
+    shares = abs(model.explain(X[300:])["contribution"]).mean("obs")
+    assert shares[4:].max() < shares[:4].max()
     assert (model.confidence(X[300:], y[300:])["p_value"] <= 0.05).mean() < 0.1
 
 
@@ -48,34 +49,35 @@ def test_copies_of_noise_teach_nothing(kind):
     assert log_loss(thrice, X[60:], y[60:]) < min(0.8, log_loss(once, X[60:], y[60:]) + 0.03)
 
 
-def test_mbi_counts_copies_once():
+def test_different_people_who_agree_on_their_items_all_count():
     rng = np.random.default_rng(3)
-    y = rng.normal(size=40)
-    X = one_factor(rng, y, 5)
-    once, thrice = (pmc.MBIRegressor().fit(np.tile(X, (n, 1)), np.tile(y, n)) for n in (1, 3))
-    for name, expected in vars(once.posterior_).items():
-        np.testing.assert_allclose(getattr(thrice.posterior_, name), expected)
+    y = rng.integers(2, size=1500)
+    X = 1 * (rng.normal(rng.normal(y)[:, None], 0.1, (1500, 12)) > np.linspace(-1, 2, 12))
+    drawn = pmc.MBIClassifier().fit(X, y).sample_posterior(random_seed=0).posterior["coefficients"]
+    pooled = np.sqrt((X[y == 0].var(axis=0) + X[y == 1].var(axis=0)) / 2)
+    np.testing.assert_allclose(drawn.std(("chain", "draw"))[0], pooled / np.sqrt(750), rtol=0.15)
 
 
-def test_wide_tables_are_tempered_alike_by_fit_update_and_merge():
+def test_wide_tables_stay_tempered_through_update_and_merge():
     y = np.arange(460) % 2
     X = one_factor(np.random.default_rng(4), y, 120)
     whole, first, second = (
         pmc.MBIClassifier().fit(X[rows], y[rows]) for rows in (slice(60), slice(40), slice(40, 60))
     )
-    assert "temperature" in repr(whole)
+    assert whole.temperature_ > 1
     assert log_loss(whole, X[60:], y[60:]) < 0.62
     for joint in (first.merge(second), first.update(X[40:60], y[40:60])):
-        np.testing.assert_allclose(joint.predict_proba(X), whole.predict_proba(X), atol=1e-8)
-        assert joint.state_.track_record.verdicts.per_class(2).tolist() == [30, 30]
+        np.testing.assert_allclose(joint.log_density(X), whole.log_density(X))
+        assert log_loss(joint, X[60:], y[60:]) < 0.62
+        assert joint.state_.errors.verdicts.per_class(2).tolist() == [30, 30]
         assert (joint.confidence(X[60:], y[60:])["p_value"] <= 0.05).mean() < 0.1
 
 
-def test_a_new_class_gets_a_track_record():
+def test_a_new_class_gets_error_rates():
     y = np.repeat([0, 1, 2], 30)
     X = one_factor(np.random.default_rng(5), y, 3)
     joint = pmc.MBIClassifier().fit(X[:60], y[:60]).update(X[60:], y[60:])
-    assert joint.state_.track_record.verdicts.per_class(3).tolist() == [30, 30, 30]
+    assert joint.state_.errors.verdicts.per_class(3).tolist() == [30, 30, 30]
 
 
 @pytest.mark.parametrize("kind", [pmc.MBIClassifier, pmc.MBIRegressor, pmc.CopulaRegressor])

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate
+from scipy.special import softmax
 
 import pm_copula as pmc
 
@@ -62,10 +63,14 @@ def answers(model, X):
 def test_posteriors_are_distributions_and_explanations_add_up(kind, table):
     X, model = table[0], kind().fit(table[0], label_for(kind, table))
     closed_form, parts = model.predict(X, draws=0).closed_form, model.explain(X)
-    total = parts["contribution"].sum("feature") + parts["dependence"] + parts["prior"]
-    np.testing.assert_allclose(total, parts["log_odds"], atol=1e-8)
+    ends = [model.log_density(X, label=parts[name].values) for name in ("label", "against")]
+    shared = parts["contribution"].sum("feature") + parts["dependence"]
+    np.testing.assert_allclose(shared, (ends[0] - ends[1]) / model.temperature_, atol=1e-8)
     if kind in CLASSIFIERS:
-        np.testing.assert_allclose(closed_form["probability"].sum("category"), 1)
+        logits = model.log_density(X).values / model.temperature_
+        np.testing.assert_allclose(
+            model.predict_proba(X, prior="uniform"), softmax(logits, 1), atol=1e-9
+        )
         first, second = (
             closed_form["log_probability"].sel(category=parts[name]).values
             for name in ("label", "against")

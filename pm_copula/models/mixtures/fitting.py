@@ -49,16 +49,20 @@ MIXTURE_FOLDS = 5
 
 
 class Thoroughness(NamedTuple):
-    """The ``runs`` of a mixture, its most ``sweeps``, and the hidden ``cells`` that a fit may draw."""
+    """The ``runs`` of a mixture, and its ``sweeps``; one component may take up to ``most_sweeps``.
+
+    In all, a fit may draw so many hidden ``cells``.
+    """
 
     runs: int
     sweeps: int
+    most_sweeps: int
     cells: float
 
 
-SEARCHING = Thoroughness(3, 3, 2e5)
-CALIBRATING = Thoroughness(4, 8, 5e5)
-FINAL = Thoroughness(10, 40, 1e7)
+SEARCHING = Thoroughness(3, 3, 8, 2e5)
+CALIBRATING = Thoroughness(4, 6, 16, 5e5)
+FINAL = Thoroughness(10, 30, 300, 1e7)
 # Averaging runs gains more than converging each, so the steps are few.
 EM_STEPS = 5
 # The final mixture has fewer runs where it would pass this many components.
@@ -117,16 +121,16 @@ class Learner:
         return self._runs[components]
 
     def _one(self) -> em.Runs:
-        training, (_, sweeps, cells) = self._arranged, self.thoroughness
+        training, (_, sweeps, most, cells) = self._arranged, self.thoroughness
         affordable = cells / (1 + sum(len(part.rows) for part in training.latent))
-        wanted = min(10 * sweeps, sweeps / max(training.information, 0.01) ** 2)
+        wanted = min(most, sweeps / max(training.information, 0.01) ** 2)
         sweeps = int(max(min(wanted, affordable), LEAST_SWEEPS))
         chains = min(affordable / sweeps, MOST_CHAINS * (1 - training.information) + 1)
         chains = max(int(chains), 1) if self.thoroughness is FINAL else 1
         return em.one_component(training, em.Effort(chains, 0, sweeps))
 
     def _many(self, components: int) -> em.Runs:
-        training, (runs, sweeps, cells) = self._arranged, self.thoroughness
+        training, (runs, sweeps, _, cells) = self._arranged, self.thoroughness
         classes = len(training.labels)
         people = np.bincount(self.training.classes, self.training.weighted.person, classes)
         sizes = components * (np.ones(classes) if self.even else people / people.max())

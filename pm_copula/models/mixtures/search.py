@@ -126,9 +126,16 @@ class Search:
         return self._descended(names, sizes, start)
 
     def _grown(self, setting: Setting) -> Setting:
-        """Give the whole table more components than the folds had, as the root of its rows."""
-        growth = np.sqrt(len(self.whole) / len(self.splits[0][0]))
-        return replace(setting, components=min(round(growth * setting.components), MAX_COMPONENTS))
+        """Carry a setting from the folds to the whole table, which has more rows.
+
+        Components that were chosen grow as the root of the rows, and the ridge keeps its worth in
+        rows of a component.
+        """
+        growth, count = len(self.whole) / len(self.splits[0][0]), setting.components
+        if count > 1 and not self.mixtures.components:
+            count = min(round(np.sqrt(growth) * count), MAX_COMPONENTS)
+        own_rows = (1 - setting.ridge) * growth * setting.components / count
+        return replace(setting, components=count, ridge=setting.ridge / (setting.ridge + own_rows))
 
     def best(self, simplest: Choice | None = None) -> Any:
         """Choose a mixture if it beats the ``simplest`` choice, by default one component."""
@@ -137,8 +144,7 @@ class Search:
             return simplest.setting if simplest else Setting(name, 1, *CAUTIOUS, df)
         simplest = simplest or self.single()
         several = self.several(simplest.setting.marginals)
-        if several and self.mixtures.components:
-            return several.setting
-        if several and least([simplest, several]) is several:
-            return self._grown(several.setting)
-        return simplest.setting
+        if several:
+            simplest = several if self.mixtures.components else least([simplest, several])
+        chosen = simplest.setting
+        return self._grown(chosen) if isinstance(chosen, Setting) else chosen

@@ -375,7 +375,7 @@ def test_update_and_merge_equal_one_fit(penguins, prior, options):
             np.testing.assert_allclose(
                 getattr(joint.posterior_, name), expected, rtol=1e-7, atol=1e-7
             )
-    assert start.state_.estimate.moments.count == 120
+    assert start.state_.density.estimate.moments.count == 120
 
 
 def test_merging_unlike_models_is_refused():

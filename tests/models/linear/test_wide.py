@@ -50,7 +50,10 @@ def test_the_rows_space_gives_the_answers_of_full_matrices(kind, monkeypatch, tm
         np.testing.assert_allclose(models[0].posterior_.Omega, full.posterior_.Omega, rtol=1e-6)
     expected = answers(full, new, covariate[30:])
     for model in models:
-        assert model.state_.estimate.moments.wide and not full.state_.estimate.moments.wide
+        assert (
+            model.state_.density.estimate.moments.wide
+            and not full.state_.density.estimate.moments.wide
+        )
         for found, wanted in zip(answers(model, new, covariate[30:]), expected, strict=True):
             np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-6)
 
@@ -84,7 +87,7 @@ def factor_table(rows, features):
 def test_gaps_do_not_hide_an_effect_behind_strong_factors(features):
     X, y = factor_table(360, features)
     model = pmc.MBIClassifier().fit(with_gaps(X[:60], 0.2), y[:60])
-    assert model.state_.estimate.moments.wide == (features == 600)
+    assert model.state_.density.estimate.moments.wide == (features == 600)
     scores = pmc.score(model.predict(X[60:], draws=0), y[60:])
     assert scores["accuracy"] > 0.85 and scores["log_loss"] < 0.35
 
@@ -118,21 +121,21 @@ def test_a_wide_table_with_gaps_stays_in_the_rows_space(kind, monkeypatch, tmp_p
     lazy = kind().fit(dd.from_pandas(train[::-1], npartitions=3), "y", covariates=["z"])
     for found, wanted in zip(answers(lazy, new, None), answers(model, new, None), strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-6)
-    assert model.state_.estimate.has_wide_gaps and model.state_.track_record
+    assert model.state_.density.estimate.moments.wide and model.state_.errors
     assert pmc.to_frame(model.impute(new, draws=2, random_seed=0)).notna().all(axis=None)
 
     if hasattr(model, "merge"):
         halves = [kind().fit(train[i::2], "y", covariates=["z"]) for i in range(2)]
-        parts = sum(half.state_.estimate.moments.scatter.ridge.sum() for half in halves)
-        merged = halves[0].merge(halves[1]).state_.estimate.moments
+        parts = sum(half.state_.density.estimate.moments.scatter.ridge.sum() for half in halves)
+        merged = halves[0].merge(halves[1]).state_.density.estimate.moments
         assert merged.scatter.ridge.sum() == pytest.approx(parts)
         for more in (new, new.fillna(train.median())):
-            assert model.update(more).state_.estimate.moments.count == 40
+            assert model.update(more).state_.density.estimate.moments.count == 40
 
 
 def test_gaps_that_need_the_whole_scatter_are_refused_past_the_limit():
     X = np.random.default_rng(0).normal(size=(6, 4600))
     X[0, 0] = np.nan
-    assert pmc.MBIClassifier().fit(X, np.arange(6) % 2).state_.estimate.moments.wide
+    assert pmc.MBIClassifier().fit(X, np.arange(6) % 2).state_.density.estimate.moments.wide
     with pytest.raises(ValueError, match="Select or project"):
         pmc.MBIClassifier().fit(X, np.arange(6) % 2, obs_cov=pmc.AR1(0.5))

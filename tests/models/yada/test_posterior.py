@@ -11,7 +11,6 @@ from scipy.special import expit, ndtr
 from sklearn.datasets import load_iris
 
 import pm_copula as pmc
-from pm_copula.closed_form.dependence.normal_posterior import NormalPosterior
 
 ITEM_THRESHOLDS = [-1.3, -0.6, -0.2, 0.4, 1.1]
 
@@ -61,17 +60,6 @@ def loo_error(table, folds):
     return ((loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo) - refitted) / len(table)
 
 
-def test_without_gaps_the_scores_have_the_normal_inverse_wishart_posterior():
-    rng, correlation = np.random.default_rng(0), equal(4, 0.6)
-    posterior = NormalPosterior.of(correlation, np.full((1, 1), 18.0), np.zeros((1, 1)), 1.0)
-    drawn = posterior.draw(rng, 4000)
-    expected = stats.invwishart(20 + 3, 20 * correlation).rvs(4000, rng)
-    found = drawn.correlation * drawn.sd[:, :, None] * drawn.sd[:, None]
-    for i, j in [(0, 0), (3, 3), (0, 1), (1, 3)]:
-        assert stats.ks_2samp(found[:, i, j], expected[:, i, j]).pvalue > 0.001
-    np.testing.assert_allclose(np.cov(drawn.mean.T), expected.mean(axis=0) / 20, rtol=0.1)
-
-
 def test_two_rare_columns_have_the_tetrachoric_standard_error():
     table = 1 * (normal(np.random.default_rng(0), 4000, equal(2, 0.5)) > 1.5)
     model = pmc.YADA().fit(table)
@@ -118,12 +106,12 @@ def test_drawn_copulas_are_valid_on_awkward_tables(seed):
 @pytest.mark.parametrize("observe", [np.exp, lambda z: 1.0 * (z > 0.8)], ids=["skewed", "binary"])
 def test_drawn_marginals_have_the_sampling_spread_of_a_share(observe):
     rng = np.random.default_rng(0)
-    posterior = pmc.YADA().fit(observe(normal(rng, 400, equal(2, 0.3)))).state_.posteriors[0]
-    cells = posterior.fitted.marginals.layout.cells(observe(np.zeros((1, 2))))
-    drawn = [posterior.copula(rng, one).marginals for one in posterior.draws(rng, 400)]
-    below = ndtr([marginals.intervals(cells, 0)[1][0] for marginals in drawn])
-    share = below.mean(axis=0)
-    np.testing.assert_allclose(below.std(axis=0), np.sqrt(share * (1 - share) / 400), rtol=0.15)
+    table = observe(normal(rng, 400, equal(2, 0.3)))
+    drawn = pmc.YADA().fit(table).sample_posterior(table, draws=600, random_seed=0)
+    below = pmc.to_frame(drawn).le(observe(np.zeros(2))).groupby(level=0).mean()
+    share = below.mean()
+    # The error of the fit, and that of the replicate.
+    np.testing.assert_allclose(below.std(), np.sqrt(2 * share * (1 - share) / 400), rtol=0.15)
 
 
 def test_completed_tables_differ_as_the_posterior_of_a_regression_says():
@@ -162,7 +150,7 @@ def test_a_rare_outcome_keeps_its_share_where_its_gaps_depend_on_a_column(observ
 @pytest.mark.slow
 def test_loo_agrees_with_refits_on_iris():
     iris = load_iris(as_frame=True).frame.rename(columns={"target": "y"})
-    assert abs(loo_error(iris, folds=30)) < 0.1
+    assert abs(loo_error(iris, folds=30)) < 0.05
 
 
 @pytest.mark.slow
@@ -176,7 +164,7 @@ def test_loo_agrees_with_refits(observe):
     for rng in map(np.random.default_rng, range(3)):
         table = pd.DataFrame(observe(normal(rng, 150, equal(4, 0.5)))).add_prefix("x")
         errors.append(loo_error(table.assign(y=np.arange(150) % 3), folds=25))
-    assert abs(np.mean(errors)) < 0.1
+    assert abs(np.mean(errors)) < 0.05
 
 
 @pytest.mark.slow

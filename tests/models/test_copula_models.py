@@ -1,4 +1,4 @@
-"""The two models on normal scores, and what all four linear models complete and explain."""
+"""The two Copula models, and what they and MBI complete and explain."""
 
 import numpy as np
 import pandas as pd
@@ -54,17 +54,20 @@ def test_a_contribution_is_the_features_own_log_likelihood_ratio(kind):
     assert abs(parts["dependence"]).mean() < 0.05
 
 
-def test_mbis_contribution_is_exactly_that_of_the_feature_alone():
+def test_two_features_get_their_shapley_values():
     rng = np.random.default_rng(3)
     y = np.arange(24) % 2
     model = pmc.MBIClassifier("flat").fit(
         rng.multivariate_normal([0, 0], NOISE, 24) + y[:, None], y
     )
     rows = rng.normal(size=(5, 2))
-    found = model.explain(rows, 1, against=0)["contribution"]
-    for j in (0, 1):
-        alone = model.log_density(np.where(np.arange(2) == j, rows, np.nan))
-        np.testing.assert_allclose(found[:, j], alone[:, 1] - alone[:, 0])
+    found = model.explain(rows, 1, against=0)
+    first, second, both = (
+        np.diff(model.log_density(rows * kept))[:, 0] for kept in ([1, np.nan], [np.nan, 1], 1)
+    )
+    np.testing.assert_allclose(found["alone"], np.c_[first, second])
+    np.testing.assert_allclose(found["contribution"][:, 0], (first + both - second) / 2)
+    np.testing.assert_allclose(found["dependence"], 0, atol=1e-12)
 
 
 @pytest.mark.parametrize("kind", LINEAR)

@@ -3,7 +3,7 @@
 import inspect
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -23,7 +23,7 @@ from pm_copula.models.query import query_table
 from pm_copula.models.query.base import Query, encoded_features, provenance
 from pm_copula.models.query.targets import common_grid
 from pm_copula.models.sampling import imputation, replicates, synthesis
-from pm_copula.models.sampling.conditions import given_row, is_table
+from pm_copula.models.sampling.conditions import is_table
 from pm_copula.models.sampling.patterns import Patterns
 from pm_copula.models.stored_types import STORED_TYPES, SavedModel
 from pm_copula.models.wording import described_density, described_rows
@@ -549,36 +549,105 @@ class Model(ABC):
         return observe(name, table, prior, label, target, dims, fit_error)
 
     def dist(
-        self, label: Any = None, *, target: Any = None, covariates: Mapping | None = None
+        self,
+        label: Any = None,
+        *,
+        target: Any = None,
+        covariates: Any = None,
+        given: Any = None,
+        columns: Sequence[Hashable] | None = None,
+        size: Any = None,
+        shape: Any = None,
     ) -> Any:
-        """Give the distribution of a row's features, as an unnamed PyMC distribution.
+        """Give the distribution of rows of features, as an unnamed PyMC distribution.
+
+        Each value below is one for all rows or one for each, and may be a tensor. In a tensor, a
+        class or a covariate's level is its position.
 
         Parameters
         ----------
         label, target : optional
             The class or target. A model fitted without a label needs neither.
-        covariates : mapping, optional
+        covariates : mapping or table, optional
             The value of each covariate.
+        given : mapping or table, optional
+            Features to condition on, with NaN where a row lacks one. A tensor holds a column of
+            ``encode``. It may also hold the label and the covariates.
+        columns : sequence, optional
+            The features that the distribution holds, by default all that are not given. Any others
+            are integrated out.
+        size, shape : optional
+            As for any ``.dist()``; by default, one row for each that the values have.
 
         Returns
         -------
         TensorVariable
-            Its values have the columns of ``encode``, and its logp is ``log_density``.
+            Its last axis has the columns of ``encode``, and its logp is ``log_density``.
 
         Examples
         --------
         >>> import pm_copula as pmc
         >>> from sklearn.datasets import load_iris
         >>> iris = load_iris(as_frame=True).frame
-        >>> pmc.MBIClassifier().fit(iris, "target").dist(0).type.shape
-        (4,)
+        >>> model = pmc.MBIClassifier().fit(iris, "target")
+        >>> model.dist(0, given={"petal width (cm)": 0.2}, size=10).type.shape
+        (10, 3)
         """
-        schema = self._state.schema
-        row = given_row(schema, covariates, target if label is None else label)
-        if np.isnan(row.label).any() or np.isnan(row.covariates).any():
-            needed = [column.name for column in schema.columns[len(schema.features) :]]
-            raise ValueError(f"dist needs a value of each of {needed}.")
-        return self._state.density.dist(row)
+        from pm_copula.models.latent import RowDistribution
+
+        rows = RowDistribution.of(self._state.density, label, target, covariates, given)
+        return rows.dist(columns, size=size, shape=shape)
+
+    def latent(
+        self,
+        name: str,
+        label: Any = None,
+        *,
+        target: Any = None,
+        covariates: Any = None,
+        given: Any = None,
+        columns: Sequence[Hashable] | None = None,
+        size: Any = None,
+        shape: Any = None,
+        dims: Any = None,
+        initval: Any = None,
+    ) -> Any:
+        """Add unknown rows to the current PyMC model, with the fitted density as their prior.
+
+        MCMC samples their normal scores, so the rows keep their bounds. Discrete columns must be
+        given or left out.
+
+        Parameters
+        ----------
+        name : str
+            The variable's name.
+        label, target, covariates, given, columns, size, shape
+            As in ``dist``.
+        dims : sequence of str, optional
+            The last is that of the columns, by default ``{name}_feature``. If it has a coordinate,
+            that chooses and orders them.
+        initval : array_like, optional
+            Where chains start.
+
+        Returns
+        -------
+        TensorVariable
+
+        Examples
+        --------
+        >>> import pm_copula as pmc
+        >>> from sklearn.datasets import load_iris
+        >>> iris = load_iris(as_frame=True).frame
+        >>> import pymc as pm
+        >>> model = pmc.MBIClassifier().fit(iris, "target")
+        >>> with pm.Model():
+        ...     true = model.latent("true", label=0, size=5)
+        ...     measured = pm.Normal("measured", true, 0.3, observed=iris.values[:5, :4])
+        """
+        from pm_copula.models.latent import RowDistribution
+
+        rows = RowDistribution.of(self._state.density, label, target, covariates, given)
+        return rows.latent(name, columns, dims, initval, size=size, shape=shape)
 
     def encode(self, X: Any) -> xr.DataArray:
         """Give a table's features as the numbers that ``dist`` describes.

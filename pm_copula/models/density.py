@@ -69,9 +69,6 @@ class Density(Protocol):
     def encode(self, rows: Rows) -> tuple[Array, list]:
         """Return the features as ``dist`` takes them, and the names of their columns."""
 
-    def dist(self, row: Rows) -> Any:
-        """Return the PyMC distribution of the features of one row."""
-
 
 class ParameterDraws(Protocol):
     """Draws of a density's parameters."""

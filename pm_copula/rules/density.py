@@ -141,10 +141,6 @@ class RuledDensity:
         """Return the free columns as ``dist`` takes them, and their names."""
         return self.free.encode(self.recoding.free_rows(rows))
 
-    def dist(self, row: Rows) -> Any:
-        """Return the PyMC distribution of the free columns."""
-        return self.free.dist(self.recoding.free_rows(row))
-
     def posterior(self, rng: np.random.Generator, draws: int) -> ParameterDraws:
         """Draw the parameters of the free columns."""
         return _RuledDraws(self, self.free.posterior(rng, draws))

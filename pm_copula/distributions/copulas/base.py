@@ -24,7 +24,7 @@ from pm_copula.distributions.graphs import (
     simplified,
 )
 from pm_copula.distributions.labels import has_named_axes
-from pm_copula.distributions.marginals.columns import lay_out
+from pm_copula.distributions.marginals.columns import Columns, lay_out
 from pm_copula.distributions.marginals.log_tails import Tensor
 from pm_copula.distributions.marginals.support import check_support
 from pm_copula.distributions.marginals.univariate import precise
@@ -102,8 +102,7 @@ class Copula(Distribution):
                 "`given` must map column numbers or names to values, as {0: 1.5} does. Pass a "
                 "variable of pymc.dims as its `.values`."
             )
-        shape = convert_shape(kwargs.get("shape"))
-        width = known_length(shape[-1]) if isinstance(shape, tuple) and shape else None
+        width = _width(kwargs.get("shape"))
         names = tuple(marginals) if isinstance(marginals, Mapping) else None
         if names is not None:
             if d not in (None, len(names)):
@@ -113,8 +112,22 @@ class Copula(Distribution):
             d = width + len(given)
         check_plain(marginals)
         laid_out, shapes = lay_out(marginals, d)
-        d = laid_out.count
+        parts = dependence(laid_out.count), laid_out, shapes, names
+        return cls.assemble(*parts, given, columns, check, **kwargs)
 
+    @staticmethod
+    def assemble(
+        dependence: Dependence,
+        marginals: Columns,
+        shapes: list[tuple],
+        names: tuple[Hashable, ...] | None,
+        given: Mapping[Hashable, Any],
+        columns: Sequence[Hashable] | None,
+        check: Callable[..., None] | None = None,
+        **kwargs: Any,
+    ) -> Tensor:
+        """Do the same for marginals that are laid out already, and have these batch ``shapes``."""
+        d, width = marginals.count, _width(kwargs.get("shape"))
         held, known = held_and_known(d, names, given, columns)
         if not held:
             raise ValueError("No column is left: all are given, or `columns` is empty.")
@@ -124,8 +137,8 @@ class Copula(Distribution):
         ranges = {j: x for j, x in zip(known, given.values(), strict=True) if isinstance(x, slice)}
         values = {key: np.nan if isinstance(x, slice) else x for key, x in given.items()}
         joint = Joint(
-            dependence(d),
-            laid_out,
+            dependence,
+            marginals,
             columns=tuple(held),
             known=tuple(known),
             given=stacked(values) if given else None,
@@ -220,6 +233,11 @@ def check_plain(marginals: Any) -> None:
             "A marginal cannot come from pymc.dims. Make it with a plain `.dist()`, and pass each "
             "variable of pymc.dims as its `.values`, as in pm.Normal.dist(mu.values)."
         )
+
+
+def _width(shape: Any) -> int | None:
+    shape = convert_shape(shape)
+    return known_length(shape[-1]) if isinstance(shape, tuple) and shape else None
 
 
 def _stacked_ranges(ranges: Mapping[int, slice]) -> Tensor:

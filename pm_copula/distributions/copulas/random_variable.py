@@ -22,6 +22,7 @@ from pm_copula.distributions.internals import (
 )
 from pm_copula.distributions.marginals.columns import gather, take
 from pm_copula.distributions.marginals.log_tails import Tensor
+from pm_copula.distributions.marginals.univariate import Univariate
 from pm_copula.distributions.observed import may_hold_nan
 
 
@@ -216,14 +217,15 @@ class ColumnwiseTransform(Transform):
         columns = joint.columns
         # Columns that are left out repeat the first, so that a block sees no NaN.
         rows = take(value, [columns.index(j) if j in columns else 0 for j in range(joint.d)])
-        blocks, cells = joint.marginals.covering(columns), []
-        for block in blocks:
-            x, bounds = block.read(rows), block.marginal.bounds()
-            if all(end is None for end in bounds):
-                cells.append(pt.zeros_like(x) if method == "log_jac_det" else x)
-            else:
-                cells.append(getattr(IntervalTransform(lambda *ends: ends), method)(x, *bounds))
+        blocks = joint.marginals.covering(columns)
+        cells = [self._of_cells(method, block.marginal, block.read(rows)) for block in blocks]
         return gather(blocks, cells, columns).astype(value.dtype)
+
+    def _of_cells(self, method: str, marginal: Univariate, x: Tensor) -> Tensor:
+        bounds = marginal.bounds()
+        if all(end is None for end in bounds):
+            return pt.zeros_like(x) if method == "log_jac_det" else x
+        return getattr(IntervalTransform(lambda *ends: ends), method)(x, *bounds)
 
 
 @default_transform_dispatch.register(CopulaRV)

@@ -1,7 +1,6 @@
 """Univariate distributions fitted to data."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -55,9 +54,7 @@ class FittedRV(SymbolicRandomVariable):
     @classmethod
     def rv_op(cls, marginal: ColumnMarginal, *, size: Any = None, rng: Any = None) -> Tensor:
         """Build the variable."""
-        # Observed values are rounded to floatX, and must still meet their point masses.
-        atoms = marginal.atoms.astype(pytensor.config.floatX).astype(float)
-        law = Tabulated((), marginal=replace(marginal, atoms=atoms))
+        law = Tabulated.of(marginal)
         rng = pytensor.shared(np.random.default_rng()) if rng is None else rng
         size = normalize_size_param(size)
         shape = () if rv_size_is_none(size) else pt.basic.infer_static_shape(tuple(size))[1]
@@ -85,18 +82,6 @@ class EmpiricalRV(FittedRV):
 
     name = "empirical"
     _print_name = ("Empirical", "\\operatorname{Empirical}")
-
-
-class Fitted(Continuous):
-    """A closed-form marginal, with its point masses, as a PyMC distribution."""
-
-    rv_type = FittedRV
-    rv_op = FittedRV.rv_op
-
-    @classmethod
-    def dist(cls, marginal: ColumnMarginal, **kwargs: Any) -> Tensor:  # type: ignore[override]
-        """Create the distribution without adding it to a model."""
-        return super().dist([marginal], **kwargs)
 
 
 class KDE(Continuous):

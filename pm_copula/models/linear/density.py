@@ -219,9 +219,3 @@ class LinearDensity:
     def encode(self, rows: Rows) -> tuple[Array, list]:
         """Return the features as ``dist`` takes them, without the constant ones."""
         return self._kept(self.design.feature_coding.expand(rows.features)), self.names
-
-    def dist(self, row: Rows) -> Any:
-        """Return the predictive of one row as a PyMC distribution."""
-        from pm_copula.models.linear.in_pymc import row_dist
-
-        return row_dist(self, row)

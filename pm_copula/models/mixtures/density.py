@@ -282,12 +282,6 @@ class MixtureDensity:
         """Return the features as ``dist`` takes them, and the names of their columns."""
         return self.scores.encode(rows)
 
-    def dist(self, row: Rows) -> Any:
-        """Return the PyMC distribution of the features of one row."""
-        from pm_copula.models.mixtures.in_pymc import row_dist
-
-        return row_dist(self, row)
-
 
 @dataclass(frozen=True)
 class MixtureDraws:

@@ -289,9 +289,9 @@ class Model(ABC):
         Returns
         -------
         Dataset
-            ``p_value``, the chance of a row of lower density, ``mahalanobis`` and ``label``. ``YADA``
-            adds its paper's scores, ``empirical`` and ``chi2``, and the others ``f_tail``, that
-            chance under their own t distribution.
+            ``p_value``, the chance of a row of lower density, ``mahalanobis`` and ``label``.
+            ``YADA`` adds its paper's scores, ``empirical`` and ``chi2``, and the others ``f_tail``,
+            that chance under their own t distribution.
 
         Examples
         --------

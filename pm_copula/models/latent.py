@@ -75,9 +75,7 @@ class RowDistribution:
         names = [self._names[j] for j in joint.columns]
         self._check_continuous(joint.columns)
         if dims and (len(dims) != rows.ndim or len(coordinate(dims) or names) != len(names)):
-            raise ValueError(
-                f"dims must name each of {rows.ndim} axes, the last of which has the columns {names}."
-            )
+            raise ValueError(f"dims must name {rows.ndim} axes, the last with the columns {names}.")
         transform = ScoresTransform(joint)
         rows = model.register_rv(
             rows, name, dims=dims, default_transform=transform, initval=initval
@@ -158,9 +156,10 @@ class RowDistribution:
             recoding.restored(recoding.free_rows(rows)).features
         )
         if is_lost.any():
+            name = self._schema.features[is_lost.any(axis=0).argmax()].name
             raise ValueError(
-                f"A rule ties {self._schema.features[is_lost.any(axis=0).argmax()].name!r} to other "
-                "columns, so it can be given only with them. Or fit with rules=None."
+                f"A rule ties {name!r} to other columns, so it can be given only with them. Or "
+                "fit with rules=None."
             )
         coded = self.density.encode(rows)[0]
         return {

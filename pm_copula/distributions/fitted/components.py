@@ -131,7 +131,12 @@ class Components:
         rng, white = draw_with_next_rng(pt.random.normal, size=size, rng=rng, dtype="float64")
         if np.isfinite(self.df):
             rng, gamma = draw_with_next_rng(
-                pt.random.gamma, np.float64(self.df / 2), scale=1.0, size=batch, rng=rng, dtype="float64"
+                pt.random.gamma,
+                np.float64(self.df / 2),
+                scale=1.0,
+                size=batch,
+                rng=rng,
+                dtype="float64",
             )
             variance = variance * self.df / (2 * gamma)
         factor = self._chosen(self.normals.factor, k)

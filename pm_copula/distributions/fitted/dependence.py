@@ -48,8 +48,13 @@ class MixtureDependence(Dependence):
     flags: Index
     column: Index
 
-    name = "Mixture"
     core_ndims = (0, 1, 0)
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        """One normal component is a Gaussian copula, whatever its means and variances."""
+        each = (part.components for part in self.classes)
+        return "Gaussian" if all(c.count == 1 and np.isinf(c.df) for c in each) else "Mixture"
 
     def requirements(self) -> dict[str, Tensor]:
         is_class = pt.eq(self.params[0][..., None], np.arange(len(self.classes))).any(-1)

@@ -26,7 +26,7 @@ class ClosedForm(Op):
     """A NumPy function of data, whose results have known shapes.
 
     PyTensor calls a function of constant rows once, while it rewrites the graph. Samplers then see
-    only the result, on any backend. Shared rows reach it in every step, so it keeps its last result.
+    only the result, on any backend. Shared rows reach it in every step, so it keeps the last.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ def _call_from_numba(op: ClosedForm, node: Apply, **kwargs: Any) -> Callable:
 
 
 def summed_over_classes(log_likelihood: Tensor, p: Tensor, possible: Any) -> Tensor:
-    """Sum ``(rows, classes)`` likelihoods over each row's ``possible`` classes, weighted by ``p``."""
+    """Sum ``(rows, classes)`` likelihoods over the ``possible`` classes, weighted by ``p``."""
     weight = p * possible
     # Scaling by the best class that has mass keeps the gradient finite where some have none.
     peak = disconnected_grad(pt.switch(weight > 0, log_likelihood, -np.inf).max(-1))

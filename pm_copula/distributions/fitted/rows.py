@@ -30,7 +30,7 @@ class RowModel(NamedTuple):
 class ScoresTransform(ColumnwiseTransform):
     """Sample each column's normal score.
 
-    The density of scores is smooth and of unit scale, whatever the columns' bounds, units and knots.
+    Their density is smooth and of unit scale, whatever the columns' bounds, units and knots.
     """
 
     name = "score"

@@ -134,7 +134,7 @@ def mixture_rows(
     cov: Array,
     resolved: Array,
 ) -> tuple:
-    """Return each row's log density. ``cov`` holds scale matrices, which ``variance`` multiplies."""
+    """Return each row's log density. ``cov`` holds scale matrices, to multiply by ``variance``."""
     n, d = lower.shape
     count, df = log_weight.shape[1], nu[0]
     value = np.zeros(n)

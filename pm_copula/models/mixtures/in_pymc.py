@@ -13,8 +13,6 @@ from pm_copula.closed_form.latent.mixture import LEAST_SHARE, Mixture
 from pm_copula.closed_form.latent.normals import Normals
 from pm_copula.closed_form.latent.targets import Parabolas
 from pm_copula.data.schema import Rows
-from pm_copula.distributions.copulas.dependence import Dependence
-from pm_copula.distributions.copulas.gaussian import GaussianDependence
 from pm_copula.distributions.fitted.components import Components
 from pm_copula.distributions.fitted.dependence import LatentClass, MixtureDependence
 from pm_copula.distributions.fitted.marginals import FLAG, Warped, tabulated_blocks
@@ -50,37 +48,23 @@ def row_model(density: MixtureDensity, label: Tensor, covariates: Sequence[Tenso
 def _of_copula(
     scores: CopulaScores, mixtures: Sequence[Mixture], classes: list[int], position: Tensor
 ) -> RowModel:
-    marginals, scored, sources = scores.marginals, scores.scored, scores.coding.source
+    marginals, layout = scores.marginals, scores.marginals.layout
+    scored, sources = scores.scored, scores.coding.source
     own = [
         {j: marginals.single(k, j) if scored[j] else FLAG for j in range(len(scored))}
         for k in dict.fromkeys(map(scores.own, classes))
     ]
-    first = mixtures[classes[0]]
-    dependence: Dependence
-    if position.ndim == 0 and len(classes) == 1 and scored.all() and _is_copula(first):
-        dependence = GaussianDependence((pt.as_tensor(first.normals.factor[0]),), len(scored))
-    else:
-        layout = marginals.layout
-        is_constant = layout.discrete & np.isinf(layout.atoms[:, 1])
-        resolved = np.where(layout.has_atoms & ~is_constant, marginals.score_variance, -1)
-        # The last level of a column is never asked for.
-        asked = np.diff(scores.column, append=-1) == 0
-        parts = (
-            _latent_class(mixtures[k], resolved[scores.own(k), scored], asked) for k in classes
-        )
-        params = position, pt.as_tensor(np.zeros(scored.sum())), pt.as_tensor(np.float64(1))
-        flags = np.flatnonzero(~scored)
-        dependence = MixtureDependence(params, len(scored), tuple(parts), flags, sources[flags])
-    blocks = tabulated_blocks(own, position)
-    return RowModel(Columns(tuple(blocks)), dependence, sources.tolist(), {})
-
-
-def _is_copula(mixture: Mixture) -> bool:
-    """Tell whether a mixture is one normal component whose scores are standard."""
-    if len(mixture) > 1 or mixture.subspace or np.isfinite(mixture.df):
-        return False
-    errors = np.r_[mixture.mean[0], mixture.covariance[0].diagonal() - 1]
-    return bool(np.allclose(errors, 0, atol=1e-9))
+    is_constant = layout.discrete & np.isinf(layout.atoms[:, 1])
+    resolved = np.where(layout.has_atoms & ~is_constant, marginals.score_variance, -1)[:, scored]
+    # The last level of a column is never asked for.
+    asked = np.diff(scores.column, append=-1) == 0
+    parts = tuple(_latent_class(mixtures[k], resolved[scores.own(k)], asked) for k in classes)
+    params = position, pt.as_tensor(np.zeros(scored.sum())), pt.as_tensor(np.float64(1))
+    flags = np.flatnonzero(~scored)
+    dependence = MixtureDependence(params, len(scored), parts, flags, sources[flags])
+    return RowModel(
+        Columns(tuple(tabulated_blocks(own, position))), dependence, sources.tolist(), {}
+    )
 
 
 def _of_warp(

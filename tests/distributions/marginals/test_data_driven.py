@@ -12,7 +12,7 @@ import pm_copula as pmc
 from pm_copula.closed_form.marginals.one_column import ColumnMarginal
 from pm_copula.closed_form.marginals.smoothing import empirical, kde
 from pm_copula.distributions.evaluation import log_density_function
-from pm_copula.distributions.marginals.data_driven import Fitted
+from pm_copula.distributions.marginals.data_driven import FittedRV
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 
@@ -143,11 +143,11 @@ def test_point_masses_are_intervals(marginal):
         is_atom, np.log(special.ndtr(upper) - special.ndtr(lower)), log_mass + ratio
     )
 
-    copula = pmc.GaussianCopula.dist([Fitted.dist(marginal), pm.Normal.dist()], CORR)
+    copula = pmc.GaussianCopula.dist([FittedRV.rv_op(marginal), pm.Normal.dist()], CORR)
     found = pm.logp(copula, np.column_stack([x, np.full_like(x, y)])).eval()
     np.testing.assert_allclose(found, expected + stats.norm.logpdf(y), atol=1e-9)
 
-    draws = pm.draw(Fitted.dist(marginal, size=4000), random_seed=1)[:, None]
+    draws = pm.draw(FittedRV.rv_op(marginal, size=4000), random_seed=1)[:, None]
     np.testing.assert_allclose((draws == marginal.atoms).mean(0), marginal.masses, atol=0.03)
     np.testing.assert_allclose((draws <= POINTS).mean(0), marginal.cdf(POINTS), atol=0.03)
 

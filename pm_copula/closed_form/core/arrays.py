@@ -23,6 +23,12 @@ def blocks(rows: int, cells_per_row: int, cells: int = BLOCK_CELLS) -> Iterator[
         yield slice(start, min(start + size, rows))
 
 
+def members(group: Index) -> list[Index]:
+    """Return the positions of each group that has any, in the order of the groups."""
+    order = np.argsort(group, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(group[order])) + 1) if len(group) else []
+
+
 def locate(table: Array, row: Index, x: Array, stop: int | None = None) -> Index:
     """Find the last entry of ``table[row, :stop]`` that is at most ``x``, or else the first.
 

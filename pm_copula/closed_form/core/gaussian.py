@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pm_copula.closed_form.core.arrays import Array, Index, Mask, blocks
+from pm_copula.closed_form.core.arrays import Array, Index, Mask, blocks, members
 
 # Columns of a triangle that are multiplied at a time: enough for BLAS to run at full speed.
 STRIP = 200
@@ -159,7 +159,7 @@ def gap_batches(
     for count in np.unique(counts[counts > 0]):
         group = np.flatnonzero(counts == count)
         # Rows with the same pattern go side by side, and share one inverse.
-        pattern = _pattern_numbers(unknown[group])
+        pattern = pattern_numbers(unknown[group])
         order = np.argsort(pattern, kind="stable")
         for block in blocks(len(group), copies * count * (count + cells_per_column)):
             rows = group[order[block]]
@@ -171,14 +171,14 @@ def gap_batches(
 
 def patterns(known: Mask) -> Iterator[tuple[Index, Index]]:
     """Go through the rows that have the same columns, with those columns; skip empty rows."""
-    pattern = np.zeros(len(known), np.intp) if known.all() else _pattern_numbers(known)
-    order = np.argsort(pattern, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(pattern[order])) + 1):
-        if len(rows) and known[rows[0]].any():
+    pattern = np.zeros(len(known), np.intp) if known.all() else pattern_numbers(known)
+    for rows in members(pattern):
+        if known[rows[0]].any():
             yield rows, np.flatnonzero(known[rows[0]])
 
 
-def _pattern_numbers(marks: Mask) -> Index:
+def pattern_numbers(marks: Mask) -> Index:
+    """Give equal rows the same number."""
     packed = np.ascontiguousarray(np.packbits(marks, axis=1))
     return np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_inverse=True)[1]
 
@@ -202,17 +202,6 @@ def lower_inverse(factor: Array) -> Array:
     second = inverse[..., bottom, bottom] = lower_inverse(factor[..., bottom, bottom])
     inverse[..., bottom, top] = -second @ factor[..., bottom, top] @ first
     return inverse
-
-
-def ball_normal(rng: np.random.Generator, shape: tuple[int, ...], mass: float = 1.0) -> Array:
-    """Draw standard normal vectors from the central ball that holds ``mass``, without rejection."""
-    from scipy.special import gammaincinv
-
-    noise = rng.standard_normal(shape)
-    if mass == 1 or shape[-1] == 0:
-        return noise
-    radius = np.sqrt(2 * gammaincinv(shape[-1] / 2, mass * rng.random((*shape[:-1], 1))))
-    return noise * radius / np.linalg.norm(noise, axis=-1, keepdims=True)
 
 
 def draw_covariances(

@@ -35,7 +35,6 @@ def student_draw(
     The scale is ``c noise / df``, and for a normal, whose ``df`` is infinite, ``c noise``.
     """
     missing = np.isnan(residual)
-    count = missing.sum(axis=1)
     white = rng.standard_normal(residual.shape)
     error = noise.colour(white)
     mean = given = np.zeros(len(residual))
@@ -48,13 +47,25 @@ def student_draw(
         given = np.square(noise.whiten(mean)).sum(axis=1)
     else:
         mean = mean[:, None]
-    squared = np.vecdot(white, white)
-    half = count.clip(min=1) / 2
-    if np.isinf(df):
+    c = c if np.isinf(df) else c + given
+    return mean + error * stretch(
+        rng, white, missing.sum(axis=1), (~missing).sum(axis=1) + df, c, mass
+    )
+
+
+def stretch(
+    rng: np.random.Generator, white: Array, size: Array, df: Array, c: Array, mass: float
+) -> Array:
+    """Return the factor that turns each row's ``size`` cells of ``white`` noise into a spherical t.
+
+    Its scale is ``c / df``, or ``c`` for a normal, and its radius lies within the central ``mass``.
+    """
+    squared, half = np.vecdot(white, white), size.clip(min=1) / 2
+    if np.isinf(df).all():
         radius = c * (squared if mass == 1 else 2 * gammaincinv(half, mass * rng.random(len(c))))
     else:
         # A spherical t is a direction, times a radius whose r² / (c + r²) is a beta variable.
-        shape = half, (df + residual.shape[1] - count) / 2
+        shape = half, df / 2
         share = rng.beta(*shape) if mass == 1 else betaincinv(*shape, mass * rng.random(len(c)))
-        radius = (c + given) * share / (1 - share)
-    return mean + error * np.sqrt(divide(radius, squared))[:, None]
+        radius = c * share / (1 - share)
+    return np.sqrt(divide(radius, squared))[:, None]

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri_exp
+from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
 
 from pm_copula.closed_form.core.arrays import Array
 from pm_copula.closed_form.marginals.tail_models import normal_logpdf
@@ -106,3 +106,11 @@ class Interval(NamedTuple):
         share = np.exp(self.log_mass - self.log_below_upper)
         log_level = self.log_below_upper + np.log1p(-rng.random(share.shape) * share)
         return self.sign * ndtri_exp(log_level).clip(self.lower, self.upper)
+
+
+def quantile_within(level: Array, lower: Array, upper: Array) -> Array:
+    """Return quantiles within intervals: quicker than ``Interval``, and precise to a score of 37."""
+    sign = np.where(lower > -upper, -1.0, 1.0)
+    first, second = ndtr(sign * lower), ndtr(sign * upper)
+    share = np.maximum(first + level * (second - first), 1e-300)
+    return np.minimum(np.maximum(sign * ndtri(share), lower), upper)

@@ -42,6 +42,11 @@ class Cases:
     def __len__(self) -> int:
         return len(self.scores)
 
+    @property
+    def is_bounded(self) -> bool:
+        """Whether any cell of the box has an end."""
+        return bool(self.box and (np.isfinite(self.box.lower) | np.isfinite(self.box.upper)).any())
+
     def take(self, rows: slice | Index | Mask) -> "Cases":
         """Return some rows."""
         box = self.box

@@ -17,10 +17,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from pm_copula.closed_form.core.arrays import Array, Index, blocks, divide
 from pm_copula.closed_form.core.moments import Moments
+from pm_copula.closed_form.core.truncated import quantile_within
 from pm_copula.closed_form.latent.mixture import Mixture, column_totals
 from pm_copula.closed_form.latent.normals import CACHED_CELLS, Normals, monomials, pairs
 from pm_copula.closed_form.latent.subspace import Subspace
@@ -410,7 +410,7 @@ class _Chain:
                 streams = (1 + sweep) * 2**40 + (1 + j) * 2**16 + np.arange(self.runs)
                 level = uniform(training.rows.key[rows], streams)
                 ends = ((end - shift - expected) / sd for end in (lower, upper))
-                near[:, rows, j - start] = expected + sd * _truncated_quantile(level, *ends)
+                near[:, rows, j - start] = expected + sd * quantile_within(level, *ends)
             points[..., strip] = near
         points += centre
 
@@ -491,11 +491,3 @@ def _pull_from_outside(
         chosen = slice(own[0], own[-1] + 1) if own[-1] - own[0] < len(own) else own
         pull[chosen] = flat[chosen] @ weights[k]
     return pull.reshape(runs, rows, -1)
-
-
-def _truncated_quantile(level: Array, lower: Array, upper: Array) -> Array:
-    """Return quantiles of standard normals within intervals, working in the nearer tail."""
-    sign = np.where(lower > -upper, -1.0, 1.0)
-    first, second = ndtr(sign * lower), ndtr(sign * upper)
-    share = (first + level * (second - first)).clip(min=1e-300)
-    return (sign * ndtri(share)).clip(lower, upper)

@@ -9,11 +9,11 @@ from scipy.special import ndtri
 
 from pm_copula.closed_form.core.arrays import Array, Index, Mask, blocks, draw_index, log_sum
 from pm_copula.closed_form.core.gaussian import Gaussian, draw_covariances, patterns
-from pm_copula.closed_form.core.student import log_density_of_scores, student_draw
+from pm_copula.closed_form.core.student import log_density_of_scores
 from pm_copula.closed_form.latent.cases import Box, Cases
+from pm_copula.closed_form.latent.draws import Spread, draw_scores
 from pm_copula.closed_form.latent.normals import Normals
 from pm_copula.closed_form.latent.rectangle import joint_log_density, sequential_log_density
-from pm_copula.closed_form.latent.rectangle_draws import draw_scores
 from pm_copula.closed_form.latent.subspace import Subspace
 
 # The fields of ``Mixture``, beside the weights, that have an entry for each component.
@@ -185,16 +185,18 @@ class Mixture:
 
         The free scores come from the central region of their component that holds ``mass``.
         """
-        terms = self.terms(cases).at(self.df) if len(self) > 1 else np.zeros((1, len(cases)))
+        is_blank = np.isnan(cases.scores).all() and not (cases.flags.any() or cases.is_bounded)
+        terms = self.log_weight[:, None].repeat(len(cases), axis=1)
+        terms = terms if len(self) == 1 or is_blank else self.terms(cases).at(self.df)
         weights = np.exp(terms - terms.max(axis=0)).T
         component = draw_index(weights, rng.random((len(cases), copies))).T.ravel()
         row = np.tile(np.arange(len(cases)), copies)
-        scores = np.empty((len(row), cases.scores.shape[1]))
-        order = np.argsort(component, kind="stable")
-        for chosen in np.split(order, np.flatnonzero(np.diff(component[order])) + 1):
-            # Many draws of a single row share the work of conditioning on it.
-            own, count = (cases, len(chosen)) if len(cases) == 1 else (cases.take(row[chosen]), 1)
-            scores[chosen] = self._draw_in(rng, component[chosen[0]], own, count, mass)
+        lower, upper = (end[row] for end in cases.ends())
+        spread = Spread(cases.variance[row], self.df, mass)
+        if self.subspace:
+            scores = self.subspace.draw(rng, self.normals, component, lower, upper, spread)
+        else:
+            scores = draw_scores(rng, self.normals, component, lower, upper, spread)
         flags = cases.flags[row]
         for name in np.unique(self.column):
             levels = np.flatnonzero(self.column == name)
@@ -202,19 +204,6 @@ class Mixture:
             shares = np.exp(self.log_share[np.ix_(component[lacking], levels)])
             flags[lacking, levels[draw_index(shares, rng.random((len(lacking), 1)))[:, 0]]] = 1
         return Cases(scores, flags, cases.variance[row])
-
-    def _draw_in(
-        self, rng: np.random.Generator, k: int, cases: Cases, copies: int, mass: float
-    ) -> Array:
-        own = Normals(self.mean[[k]], self.covariance[[k]])
-        own = self.subspace.expanded(own) if self.subspace else own
-        noise = Gaussian(own.covariance[0])
-        if cases.box and (np.isfinite(cases.box.lower) | np.isfinite(cases.box.upper)).any():
-            lower, upper = (end - own.mean for end in cases.ends())
-            return own.mean + np.vstack(draw_scores(rng, noise, lower, upper, copies, mass))
-        residual = np.tile(cases.scores - own.mean, (copies, 1))
-        scale = np.tile(cases.variance, copies) * (1 if np.isinf(self.df) else self.df - 2)
-        return own.mean + student_draw(rng, noise, residual, scale, self.df, mass)
 
     def drawn(self, rng: np.random.Generator, run: int, design_effect: float = 1.0) -> Self:
         """Draw the parameters of one run from their conjugate posterior."""

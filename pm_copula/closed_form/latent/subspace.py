@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pm_copula.closed_form.core.arrays import Array, Index, Mask
+from pm_copula.closed_form.core.arrays import Array, Index, Mask, members
+from pm_copula.closed_form.latent.draws import Spread, draw_scores, times
 from pm_copula.closed_form.latent.normals import Normals
 
 # Up to this rank a component's covariance has few enough entries for any table.
@@ -74,6 +75,31 @@ class Subspace:
         inner = normals.covariance - self.variance * np.eye(basis.shape[1])
         covariance = basis @ inner @ basis.T + self.variance * np.eye(len(basis))
         return Normals(self.centre[columns] + normals.mean @ basis.T, covariance)
+
+    def draw(
+        self,
+        rng: np.random.Generator,
+        normals: Normals,
+        component: Index,
+        lower: Array,
+        upper: Array,
+        spread: Spread,
+    ) -> Array:
+        """Draw as ``draw_scores`` does. Only a row with conditions needs its component in full."""
+        if np.isinf(lower).all() and np.isinf(upper).all():
+            white = spread.noise(rng, np.ones(lower.shape, bool))
+            inside, sd = white @ self.basis, np.sqrt(self.variance)
+            inside = (
+                normals.mean[component] + times(normals.factor, component, inside) - sd * inside
+            )
+            return self.centre + inside @ self.basis.T + sd * white
+        scores = np.empty(lower.shape)
+        for rows in members(component):
+            k = component[rows[:1]]
+            own = self.expanded(Normals(normals.mean[k], normals.covariance[k]))
+            ends = lower[rows], upper[rows]
+            scores[rows] = draw_scores(rng, own, 0 * rows, *ends, spread.take(rows))
+        return scores
 
     def seen(self, values: Array, known: Index, normals: Normals) -> Seen:
         """Reduce the ``known`` columns of rows to at most as many numbers as the rank."""

@@ -109,3 +109,24 @@ def test_parameters_are_drawn_from_the_normal_inverse_wishart():
         )
     means = np.array([d.mean[0] for d in draws])
     np.testing.assert_allclose(means.var(axis=0), mixture.covariance[0].diagonal() / 40, rtol=0.12)
+
+
+@pytest.mark.parametrize("df", [np.inf, 5.0])
+@pytest.mark.parametrize("rank", [None, 2])
+def test_rows_completed_after_any_gaps_are_like_free_ones(df, rank):
+    rng = np.random.default_rng(2)
+    mixture = mixture_of(rng, 3, rank or 4, df)
+    if rank:
+        basis = np.linalg.qr(rng.normal(size=(4, rank)))[0]
+        mixture = replace(mixture, subspace=Subspace(rng.normal(size=4), basis, 0.3))
+    blank = Cases.of_points(np.full((1, 4), np.nan))
+    free, other = (mixture.draw(rng, blank, 6000, 1.0).scores for _ in range(2))
+    np.testing.assert_allclose(np.cov(free.T), mixture.moments()[1], atol=0.25)
+    cases = Cases.of_points(np.where(rng.random(other.shape) < 0.5, np.nan, other))
+    if np.isinf(df) and not rank:
+        lower = np.floor(cases.scores[:, :1])
+        ends = np.nan_to_num(lower, nan=-np.inf), np.nan_to_num(lower + 1, nan=np.inf)
+        cases = replace(cases, box=Box(np.array([0]), *ends, np.array([0.9])))
+    completed = mixture.draw(rng, cases, 1, 1.0).scores
+    directions = rng.normal(size=(4, 6))
+    assert stats.ks_2samp(free @ directions, completed @ directions).pvalue.min() > 1e-3

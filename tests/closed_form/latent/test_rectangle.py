@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from pm_copula.closed_form.core.gaussian import Gaussian
-from pm_copula.closed_form.latent import rectangle, rectangle_draws
+from pm_copula.closed_form.latent import draws, rectangle
+from pm_copula.closed_form.latent.normals import Normals
 
 
 @pytest.mark.parametrize(
@@ -18,11 +18,11 @@ def test_box_draws_match_rejection_by_either_route(lower, upper, monkeypatch):
     lower, upper = np.array([[*lower, -np.inf]]), np.array([[*upper, np.inf]])
     free = rng.multivariate_normal(np.zeros(4), covariance, 3_000_000)
     accepted = free[((lower < free) & (free < upper)).all(axis=1)]
-    for effort in (rectangle_draws.REJECTION_EFFORT, 0):
-        monkeypatch.setattr(rectangle_draws, "REJECTION_EFFORT", effort)
-        drawn = rectangle_draws.draw_scores(rng, Gaussian(covariance), lower, upper, 3000, 1.0)[
-            :, 0
-        ]
+    normals, ends = Normals(np.zeros((1, 4)), covariance[None]), (lower, upper)
+    for steps in (draws.REJECTION_STEPS, 0):
+        monkeypatch.setattr(draws, "REJECTION_STEPS", steps)
+        rows, spread = np.zeros(3000, int), draws.Spread(np.ones(3000))
+        drawn = draws.draw_scores(rng, normals, rows, *(end[rows] for end in ends), spread)
         assert stats.ks_2samp(drawn, accepted, method="asymp").pvalue.min() > 0.001
 
 

@@ -8,6 +8,8 @@ from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 TREES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
@@ -15,6 +17,16 @@ TREES = {
     )
     for path in (ROOT / "pm_copula").rglob("*.py")
 }
+# What each folder may import, beside the closed forms.
+BUILT_ON = {
+    "storage": (),
+    "data": ("storage",),
+    "distributions": ("data",),
+    "rules": ("data", "models.density"),
+    "models": ("data", "distributions", "rules", "storage"),
+}
+# The modules of `storage/` that turn earlier records into the models' types, and so import those.
+EARLIER = "_of_format_2"
 
 
 def imports(module):
@@ -41,11 +53,27 @@ def test_the_closed_forms_know_only_arrays():
             assert name.startswith(allowed) or not name.startswith("pm_copula"), module
 
 
+@pytest.mark.parametrize(("layer", "allowed"), BUILT_ON.items())
+def test_a_layer_imports_only_those_below_it(layer, allowed):
+    own = tuple(f"pm_copula.{name}" for name in (layer, "_compat", "closed_form", *allowed))
+    modules = [name for name in TREES if name.startswith(own[0]) and not name.endswith(EARLIER)]
+    assert modules
+    for module in modules:
+        inner = [name for name in imports(module) if name.startswith("pm_copula.")]
+        assert [name for name in inner if not name.startswith(own)] == [], module
+
+
+def test_only_saving_and_loading_know_of_earlier_formats():
+    knowing = {m for m in TREES if any(name.endswith(EARLIER) for name in imports(m))}
+    others = {module for module in knowing if not module.endswith(EARLIER)}
+    assert others == {"pm_copula.models.loading", "pm_copula.models.stored_types"}
+
+
 def test_every_imported_package_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     declared = {re.match(r"[\w-]+", line)[0].replace("-", "_") for line in project["dependencies"]}
     imported = {name.partition(".")[0] for module in TREES for name in imports(module)}
-    optional = {"dask", "jax", "sklearn"}
+    optional = {"dask", "jax", "pyvinecopulib", "sklearn"}
     assert imported - declared - sys.stdlib_module_names == {"pm_copula", *optional}
 
 

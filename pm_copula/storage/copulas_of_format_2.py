@@ -15,6 +15,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
@@ -204,7 +205,10 @@ def _with_independence(mixture: Mixture) -> Mixture:
         "covariance_rows": INDEPENDENT_ROWS + rank,
         "run": mixture.run[0],
     }
-    parts = {n: np.concatenate([getattr(mixture, n), [independent[n]]]) for n in OF_COMPONENTS}
+    parts: dict[str, Any] = {
+        name: np.concatenate([getattr(mixture, name), [independent[name]]])
+        for name in OF_COMPONENTS
+    }
     rows = mixture.rows.sum() / len(mixture.runs)
     log_weight = np.append(mixture.log_weight + np.log(rows), np.log(INDEPENDENT_ROWS))
     return replace(mixture, log_weight=log_weight - np.log(rows + INDEPENDENT_ROWS), **parts)

@@ -203,7 +203,7 @@ class LinearFitOfFormat2(FitOfFormat2):
         return lambda target, chosen: self.power * found(target, chosen)
 
     def confidence(self, rows: Rows) -> dict[str, Array]:
-        """Rank each row's distance among those of held-out rows, averaged over unknown covariates."""
+        """Rank each row's distance among held-out ones, averaged over missing covariates."""
         rows = self._judged(rows)
         share = (~np.isnan(self.linear.encode(rows)[0])).mean(axis=1)
         rarest = 1 / (self.labels.strata.sum() + 1)
@@ -226,7 +226,7 @@ class LinearFitOfFormat2(FitOfFormat2):
 class _MeanScores(NamedTuple):
     """Rows in one class, with each point mass at the mean score of its interval.
 
-    ``excess``, ``(rows, columns)``, is each cell's log density or mass, plus half its squared score.
+    ``excess``, ``(rows, columns)``, is a cell's log density or mass, plus half its squared score.
     """
 
     excess: Array

@@ -137,7 +137,7 @@ def _reader(convert: Callable[[Any], Any]) -> Callable[..., Any]:
     return lambda **fields: convert(SimpleNamespace(**fields))
 
 
-READERS: dict[str, Callable[..., Any]] = {
+READERS: dict[str, Any] = {
     "model_of_2": _reader(_model),
     "yada_fit_of_2": _reader(_yada_fit),
     "linear_fit_of_2": _reader(_linear_fit),

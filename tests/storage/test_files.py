@@ -64,6 +64,16 @@ def test_the_file_does_not_grow_with_the_rows(kind, tmp_path):
     assert sizes[1] < 1.05 * sizes[0]
 
 
+def test_an_array_that_records_share_is_written_once_and_other_views_of_it_apart(path):
+    square = np.arange(40_000.0).reshape(200, 200)
+    model_file.write(path, [square, square[:]], {})
+    assert path.stat().st_size < 1.5 * square.nbytes
+    views = [square, square.T, square[:100], square[100:], square.view(np.int64), square > 5]
+    model_file.write(path, views, {})
+    for read, written in zip(model_file.read(path, {}), views, strict=True):
+        np.testing.assert_array_equal(read, written, strict=True)
+
+
 def test_a_failed_write_leaves_the_earlier_file(model, path, monkeypatch):
     def fail(self, target, **_):
         Path(target).write_bytes(b"half")

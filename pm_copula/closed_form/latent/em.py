@@ -415,22 +415,27 @@ class _Chain:
         points += centre
 
     def _drawn(self, estimate: Estimate, sweep: int) -> tuple[Array, Array]:
-        """Draw means, and Wishart precisions whose mean is the estimate's, for all runs."""
+        """Draw means and precisions for all runs.
+
+        The mean covariance is that of the scores, lest scales that the rows hardly fix should drift.
+        """
         normals = _stacked(estimate)
         count, rank = normals.mean.shape
         copies = self.runs * len(self.owner) // count
         rng = np.random.default_rng(sweep)
         noise = rng.standard_normal((copies, count, rank + 2, rank))
-        df = estimate.covariance_rows.reshape(-1, 1) + rank
+        rows = estimate.covariance_rows.reshape(-1, 1)
         # Wilson and Hilferty's chi-squared takes one normal, so the draw is smooth in the rows.
-        left = df - np.arange(rank)
+        left = rows + rank + 1 - np.arange(rank)
         chi = left * (1 - 2 / (9 * left) + noise[..., -1, :] * np.sqrt(2 / (9 * left))) ** 3
         bartlett = np.tril(noise[..., :rank, :], -1)
         np.einsum("...ii->...i", bartlett)[:] = np.sqrt(chi.clip(min=0.1))
         root = normals.whitener.mT @ bartlett
+        own_rows = estimate.rows.reshape(-1, 1).clip(min=1)
         shift = np.vecdot(normals.factor, noise[..., -2, None, :])
-        mean = normals.mean + shift / np.sqrt(estimate.rows.reshape(-1, 1) + 1)
-        return mean.reshape(-1, rank), (root @ root.mT / df[..., None]).reshape(-1, rank, rank)
+        mean = normals.mean + shift / np.sqrt(own_rows + 1)
+        precision = root @ root.mT * ((1 + 1 / own_rows) / rows)[..., None]
+        return mean.reshape(-1, rank), precision.reshape(-1, rank, rank)
 
     @cached_property
     def _thresholds(self) -> tuple[Index, Array]:

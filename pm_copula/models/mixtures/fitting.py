@@ -62,7 +62,7 @@ class Thoroughness(NamedTuple):
 
 SEARCHING = Thoroughness(3, 3, 8, 2e5)
 CALIBRATING = Thoroughness(4, 6, 16, 5e5)
-FINAL = Thoroughness(10, 30, 300, 1e7)
+FINAL = Thoroughness(10, 20, 300, 4e6)
 # Averaging runs gains more than converging each, so the steps are few.
 EM_STEPS = 5
 # The final mixture has fewer runs where it would pass this many components.

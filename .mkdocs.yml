@@ -25,6 +25,7 @@ nav:
       - confidence.md
       - copula.md
       - priors.md
+      - latent.md
       - beyond_conjugacy.md
       - reporting.md
       - plots.md

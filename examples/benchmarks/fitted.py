@@ -19,7 +19,7 @@ import pm_copula as pmc
 QUAKES = data("datasets", "quakes")[["long", "depth"]].astype(float)
 # The standard deviations of the noise, from a sixtieth of the columns' own to about a half.
 NOISES = {"slight": [0.1, 4], "moderate": [1, 40], "heavy": [3, 110]}
-SEEDS = range(4)
+RUN = {"draws": 1000, "tune": 500, "chains": 2}
 
 
 def gradient_time(logp, rows, values):
@@ -39,29 +39,29 @@ def gradient_ratio(fitted):
     print(f"gradient of 1,000 rows, {len(mixture)} components: {ours / theirs:.2f} of pm.Mixture's")
 
 
-def sampled(fitted, noise):
-    """Return the least and the median effective draws a second, and the share of divergences."""
+def compiled(fitted):
     with pm.Model() as model:
         true = fitted.latent("true", size=10)
-        pm.Normal("measured", true, noise, observed=QUAKES.to_numpy()[:10])
-    compiled = nutpie.compile_pymc_model(model)
-    results = []
-    for seed in SEEDS:
-        start = time.process_time()
-        idata = nutpie.sample(
-            compiled, draws=1000, tune=1000, chains=2, cores=1, seed=seed, progress_bar=False
-        )
-        seconds = time.process_time() - start
-        rate = az.ess(idata, var_names=["true"])["true"].values / seconds
-        results.append([rate.min(), np.median(rate), idata.sample_stats["diverging"].mean()])
-    return np.mean(results, axis=0)
+        pm.Normal("measured", true, pm.Data("noise", np.ones(2)), observed=QUAKES.to_numpy()[:10])
+    return nutpie.compile_pymc_model(model)
+
+
+def sampled(model, noise):
+    """Return the least and the median effective draws a second, and the share of divergences."""
+    model = model.with_data(noise=np.array(noise, float))
+    start = time.process_time()
+    idata = nutpie.sample(model, **RUN, cores=1, seed=0, progress_bar=False)
+    seconds = time.process_time() - start
+    rate = az.ess(idata, var_names=["true"])["true"].values / seconds
+    return np.array([rate.min(), np.median(rate), idata.sample_stats["diverging"].mean()])
 
 
 if __name__ == "__main__":
-    default, single = pmc.YADA().fit(QUAKES), pmc.YADA(components=1).fit(QUAKES)
+    default = pmc.YADA().fit(QUAKES)
     gradient_ratio(default)
+    mixture, single = compiled(default), compiled(pmc.YADA(components=1).fit(QUAKES))
     for name, noise in NOISES.items():
-        ours, theirs = sampled(default, noise), sampled(single, noise)
+        ours, theirs = sampled(mixture, noise), sampled(single, noise)
         least, median = ours[:2] / theirs[:2]
         print(
             f"ten latent rows, {name} noise: {median:.2f} of one component's effective draws a "

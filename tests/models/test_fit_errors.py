@@ -94,3 +94,39 @@ def test_a_learnt_mean_sees_the_targets_through_the_fits_distortion(kind):
         model, "rows", target=target, rows_fit_error=stats.norm.rvs(size=2, random_state=0)
     )
     assert not np.allclose(moved, row_logp(model, "known"))
+
+
+@pytest.mark.parametrize("kind", CLASSIFIERS)
+@pytest.mark.parametrize("mix", [[1 / 3] * 3, [0.8, 0.15, 0.05]], ids=["same", "shifted"])
+def test_fixed_and_learnt_mixes_are_scored_on_one_scale(kind, mix):
+    rng = np.random.default_rng(4)
+    y = np.arange(600) % 3
+    fitted, new = kind().fit(50 * table(rng, y), y), 50 * table(rng, rng.choice(3, 300, p=mix))
+    with pm.Model() as model:
+        fitted.observe("learnt", new, prior=pm.Dirichlet("share", 1e6 * np.array(mix)))
+        fitted.observe("fixed", new, prior=mix)
+        fitted.observe("with_error", new, prior=mix, fit_error=True)
+        fitted.observe("exact", new, prior=model["share"], fit_error=False)
+    learnt, fixed, with_error, exact = (row_logp(model, rv.name) for rv in model.observed_RVs)
+    assert learnt.mean() == pytest.approx(fixed.mean(), abs=0.03)
+    np.testing.assert_allclose(with_error, learnt)
+    np.testing.assert_allclose(exact, fixed)
+
+
+def test_the_log_likelihood_is_what_observe_sums():
+    rng = np.random.default_rng(5)
+    y = np.arange(90) % 3
+    fitted, new = pmc.MBIClassifier().fit(table(rng, y), y), table(rng, y[:7])
+    with pm.Model() as model:
+        exact = fitted.log_likelihood("exact", new, fit_error=False)
+        assert not model.free_RVs
+        terms = fitted.log_likelihood("rows", new)
+        pm.Potential("sum", pm.math.log(pm.math.exp(terms) @ np.array([0.2, 0.3, 0.5])))
+        fitted.observe("more", new, prior=[0.2, 0.3, 0.5], fit_error=True)
+    assert terms.type.shape == (7, 3)
+    assert [rv.name for rv in model.free_RVs] == ["rows_fit_error"]
+    np.testing.assert_allclose(exact.eval(), fitted.log_density(new) / fitted.temperature_)
+    start = model.initial_point()["rows_fit_error_log__"]
+    point = {"rows_fit_error_log__": rng.normal(start, 0.3)}
+    np.testing.assert_allclose(row_logp(model, "sum", **point), row_logp(model, "more", **point))
+    assert not np.allclose(row_logp(model, "sum", **point), row_logp(model, "sum"))

@@ -12,6 +12,7 @@ from scipy.special import logsumexp, softmax
 
 import pm_copula as pmc
 from pm_copula._compat import arviz_object
+from pm_copula.models.fit import Fit
 
 UNCOMPILED = {"mode": "FAST_COMPILE"}
 NUTS = {"chains": 2, "cores": 1, "progressbar": False, "random_seed": 0}
@@ -368,3 +369,55 @@ def test_draws_for_some_rows_are_no_prior_for_others(penguins):
     np.testing.assert_allclose(mean, idata.posterior["target"].mean(("chain", "draw")), atol=20)
     with pytest.raises(ValueError, match="need those rows"):
         fitted.predict(birds[5:10], prior=idata)
+
+
+@pytest.mark.parametrize("kind", [pmc.MBIClassifier, *REGRESSORS])
+@pytest.mark.usefixtures("interpreted")
+def test_data_are_replaced_by_name_and_in_any_number(penguins, kind):
+    birds = penguins.dropna().select_dtypes("float")
+    label = birds.pop("body_mass_g")
+    is_classifier = kind is pmc.MBIClassifier
+    fitted = kind().fit(birds, label > 4000 if is_classifier else label, covariates="bill_depth_mm")
+
+    def model_of(rows):
+        with pm.Model(coords={"column": birds.columns[::-1]}) as model:
+            level = pm.Normal("level")
+            own = {"prior": pm.math.sigmoid(level)} if is_classifier else {"target": 4000 + level}
+            fitted.observe("birds", rows(), **own)
+        return model
+
+    later = birds[100:107].assign(bill_length_mm=[40, np.nan, 41, 42, 43, 44, 45])
+    shared = model_of(lambda: pm.Data("data", birds.iloc[:4, ::-1], dims=("row", "column")))
+    logp, point = row_logp(shared, "birds"), shared.initial_point()
+    np.testing.assert_allclose(logp(point), row_logp(model_of(lambda: birds[:4]), "birds")(point))
+    pmc.set_data({"data": later}, shared)
+    np.testing.assert_allclose(logp(point), row_logp(model_of(lambda: later), "birds")(point))
+    assert pm.draw(shared["birds"], random_seed=0, **UNCOMPILED).shape == (7, 2)
+
+
+@pytest.mark.usefixtures("interpreted")
+def test_a_table_with_text_is_replaced_by_as_many_rows(penguins, rows):
+    fitted, others = pmc.MBIClassifier().fit(penguins, "species"), penguins.iloc[200:205, ::-1]
+    with pm.Model() as model:
+        fitted.observe("birds", rows, label="Gentoo")
+        with pytest.raises(ValueError, match="only numbers"):
+            fitted.observe("data", pm.Data("numbers", np.zeros((5, 7))), label="Gentoo")
+    [logp] = row_logp(pmc.observe(model, {"birds": others}), "birds")({})
+    expected = fitted.log_density(others, label="Gentoo") / fitted.temperature_
+    np.testing.assert_allclose(logp, expected)
+
+
+@pytest.mark.usefixtures("interpreted")
+def test_a_fit_with_a_likelihood_of_its_own_is_interpolated(penguins, rows):
+    class Wavy(Fit):
+        def target_log_likelihood(self, rows, tempered=True, exact=False):
+            own = super().target_log_likelihood(rows)
+            return lambda target, chosen: own(target, chosen) + np.sin(target / 200)
+
+    fitted = pmc.MBIRegressor().fit(penguins.dropna(), "body_mass_g")
+    mass = np.array([2000, 2950, 4010, 5555, 7000.0])
+    expected = fitted.log_density(rows, target=mass) / fitted.temperature_ + np.sin(mass / 200)
+    fitted.state_ = Wavy(fitted.state_.density, fitted.state_.labels, fitted.state_.power)
+    with pm.Model() as model:
+        fitted.observe("birds", rows, target=pm.Flat("mass", shape=5))
+    np.testing.assert_allclose(row_logp(model, "birds")({"mass": mass})[0], expected, atol=1e-3)

@@ -25,11 +25,10 @@ def answers(model, rows):
     return found["probability" if "probability" in found else "mean"]
 
 
-def spread(model, **options):
-    """The posterior deviation of the features' means, or of their slopes."""
-    drawn = model.sample_posterior(draws=400, random_seed=0, **options).posterior
-    name = "coefficients" if "coefficients" in drawn else "mean"
-    return drawn[name].std(("chain", "draw")).mean().item()
+def spread(model, rows):
+    """The posterior deviation of the rows' log likelihood, which every parameter adds to."""
+    [drawn] = model.sample_posterior(rows, draws=100, random_seed=0).log_likelihood.values()
+    return drawn.std(("chain", "draw")).median().item()
 
 
 @pytest.mark.parametrize("kind", [pmc.YADA, pmc.CopulaClassifier, pmc.CopulaRegressor])
@@ -75,12 +74,14 @@ def test_intervals_of_parameters_hold_the_truth_of_panels():
 def test_uncertainty_counts_units_and_effective_rows(kind):
     table, _ = visits(120, 1, 0.5, kind)
     options = {} if "MBI" in kind.__name__ else {"components": 1}
-    once = spread(kind(**options).fit(table, "y"))
+    once = spread(kind(**options).fit(table, "y"), table)
     copies = table.loc[table.index.repeat(5)]
-    assert spread(kind(**options).fit(copies, "y", groups=copies.index)) == pytest.approx(once, 0.2)
+    grouped = kind(**options).fit(copies, "y", groups=copies.index)
     padded = pd.concat([table, visits(480, 1, 0.5, kind, seed=1)[0]], ignore_index=True)
-    weights = np.where(padded.index < 120, 1, 1e-6)
-    assert spread(kind(**options).fit(padded, "y", weights=weights)) == pytest.approx(once, 0.2)
+    weighted = kind(**options).fit(padded, "y", weights=np.where(padded.index < 120, 1, 1e-6))
+    # Counting rows would give 0.45.
+    assert 0.7 < spread(grouped, table) / once < 1.4
+    assert 0.7 < spread(weighted, table) / once < 1.4
 
 
 @each_model

@@ -8,11 +8,11 @@ from typing import Self
 
 import numpy as np
 
-from pm_copula.closed_form.calibration.units import once_each, people
 from pm_copula.closed_form.core.arrays import BLOCK_CELLS, Array, Index, blocks
 from pm_copula.closed_form.core.order_statistics import KeyCounts, as_keys, evenly, from_keys
 from pm_copula.closed_form.core.partitions import Summary, add
 from pm_copula.closed_form.core.threads import in_threads
+from pm_copula.data.privacy import once_each
 from pm_copula.data.profile import profiled, reweighted
 from pm_copula.data.row_order import RowOrder
 from pm_copula.data.schema import Rows, Schema
@@ -90,8 +90,8 @@ class Source(ABC):
         schema = self.schema
         overview = self.overview
         sample = schema.values(overview)
-        # A person's repeated values would pass for point masses, which are kept exactly.
-        columns = profiled(schema.columns, once_each(sample, people(sample, overview.group)))
+        once = once_each(sample, schema.columns, overview.group)
+        columns = profiled(schema.columns, sample, once)
         present = (~np.isnan(sample)).sum(axis=0)
         sparse = [
             j for j, c in enumerate(columns) if not c.levels and present[j] < LEAST_PROFILE_VALUES

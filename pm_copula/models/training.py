@@ -57,9 +57,13 @@ class TrainingRows:
         sampling = Sampling(total, f"{_count(person):,} groups")
         if rows.group is None:
             person = units.joined(person, units.clumps(points, classes))
+            numeric = np.array([not column.levels for column in schema.columns])
+            # Among copies, every column would fix every other.
+            once = values[np.unique(person, return_index=True)[1]]
+            alike = units.by_trait(once, numeric)[person]
             position = rows.covariance.position
-            unit = units.whole(person, units.runs(points, classes, position), position)
-            sampling = Sampling(total, _found(len(rows), _count(person), _count(unit)))
+            unit = units.whole(alike, units.runs(points, classes, position), position)
+            sampling = Sampling(total, _found(len(rows), *map(_count, (person, alike, unit))))
         else:
             effect = units.design_effect(points, unit, rows.weights, len(np.unique(classes)))
             sampling = replace(sampling, design_effect=1 + (effect - 1) * total / len(rows))
@@ -125,9 +129,11 @@ def _count(unit: Index) -> int:
     return int(unit.max()) + 1
 
 
-def _found(rows: int, people: int, held_out: int) -> str:
-    if held_out < people:
+def _found(rows: int, people: int, alike: int, held_out: int) -> str:
+    if held_out < alike:
         return f"{held_out:,} runs of consecutive rows, which resemble each other"
+    if alike < people:
+        return f"{alike:,} sets of rows that share a trait, in {rows:,} rows"
     is_common = people < (1 - NOTABLE_COPIES) * rows
     return f"{people:,} sets of near copies, in {rows:,} rows" if is_common else ""
 

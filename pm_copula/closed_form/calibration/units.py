@@ -20,6 +20,13 @@ from pm_copula.closed_form.core.order_statistics import evenly
 IDENTIFYING_COLUMNS = 8
 # The chance that a row agrees that well with some stranger's.
 FALSE_LINK = 0.05
+# A trait is looked for among so many columns, and has more values than a code of categories.
+MOST_SEARCHED = 100
+LEAST_TRAITS = 30
+# The column that it fixes turns at this share of its steps, and changes within units this much as
+# often as chance would have it.
+LEAST_TURNS = 0.2
+MOST_CHANGES = 0.05
 # Heaps and uneven density make some clumps anywhere. They count if this share of the rows is in one.
 LEAST_CLUMPED = 0.25
 # A larger clump is a cluster of the population, and not one unit.
@@ -69,16 +76,30 @@ def _rarity(values: Array) -> Array:
     return np.log(len(distinct) / count / codes.shape[1]).clip(min=0)
 
 
-def once_each(values: Array, person: Index) -> Array:
-    """Blank the cells that repeat a value of the same person."""
-    if person.max() == len(person) - 1:
-        return values
-    values = values.copy()
-    for column in values.T:
-        order = np.lexsort([column, person])
-        repeats = (np.diff(column[order]) == 0) & (np.diff(person[order]) == 0)
-        column[order[1:][repeats]] = np.nan
-    return values
+def by_trait(values: Array, numeric: Mask) -> Index:
+    """Join the rows that share a number of their unit's own, such as a patient's age at entry.
+
+    Such a column fixes some other one, which goes up and down from one of its values to the next.
+    """
+    rows = np.arange(len(values))
+    found = []
+    for j in np.flatnonzero(numeric & (len(numeric) <= MOST_SEARCHED)):
+        known = rows[~np.isnan(values[:, j])]
+        _, value, size = np.unique(values[known, j], return_inverse=True, return_counts=True)
+        is_repeated = len(size) >= LEAST_TRAITS and 2 <= size.mean() <= LARGEST_CLUMP
+        if not is_repeated or size.max() > LARGEST_CLUMP * np.median(size):
+            continue
+        steps = np.diff(values[known[np.argsort(value, kind="stable")]], axis=0)
+        is_tied = steps[:, j] == 0
+        within, between = steps[is_tied], steps[~is_tied]
+        turns = 2 * np.minimum((between > 0).mean(axis=0), (between < 0).mean(axis=0))
+        expected = turns * (~np.isnan(within)).sum(axis=0)
+        changes = (abs(within) > 0).sum(axis=0)
+        if ((turns > LEAST_TURNS) & (changes + 1 < MOST_CHANGES * expected)).any():
+            unit = len(size) + rows
+            unit[known] = value
+            found.append(np.unique(unit, return_inverse=True)[1])
+    return max(found, key=np.max, default=rows)
 
 
 def connected(rows: int, first: Index, second: Index) -> Index:

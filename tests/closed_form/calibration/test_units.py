@@ -44,6 +44,7 @@ INDEPENDENT = {
     "dummies": lambda rng: np.hstack([one_factor(rng, 2), one_factor(rng, 8) > 1]),
     "zeros": lambda rng: one_factor(rng, 4).clip(min=0),
     "gaps": lambda rng: np.where(rng.random((1000, 4)) < 0.4, np.nan, one_factor(rng, 4)),
+    "age and its band": lambda rng: (40 + 9 * one_factor(rng, 1)) // [1, 10],
     "constant": lambda rng: np.ones((50, 2)),
 }
 
@@ -52,6 +53,7 @@ INDEPENDENT = {
 def test_independent_rows_stay_apart_however_they_are_sorted(name):
     values = INDEPENDENT[name](np.random.default_rng(0))
     assert count(clumps(values)) == count(units.people(values)) == len(values)
+    assert count(units.by_trait(values, np.ones(values.shape[1], bool))) == len(values)
     for key in (np.arange(len(values)), values[:, 0], -values[:, -1]):
         assert count(runs(values[np.argsort(key, kind="stable")])) == len(values)
 
@@ -113,6 +115,14 @@ def test_people_share_rare_values_however_many_rows_one_has():
     values[:120, 0] = rng.normal(size=120)
     found = units.people(values)
     assert count(found) == 60 and share_parted(who, found) == 0
+
+
+def test_a_trait_that_fixes_another_shows_loose_units_in_any_order():
+    values, who = panel(100, 5, [0, 0, 1, 1, 1])
+    values[:, 1] = values[:, 1] > 0
+    order = np.random.default_rng(1).permutation(500)
+    found = units.by_trait(values[order], np.arange(5) != 1)
+    assert count(found) == 100 and share_parted(who[order], found) == 0
 
 
 def test_people_who_span_runs_do_not_chain_them():

@@ -9,6 +9,7 @@ import numpy as np
 
 from pm_copula.closed_form.calibration.class_errors import ClassErrors
 from pm_copula.closed_form.calibration.distortion import Distortion
+from pm_copula.closed_form.calibration.search import LEAST_GAIN
 from pm_copula.closed_form.calibration.temperature import (
     Candidates,
     best_power,
@@ -44,7 +45,7 @@ class Loss(NamedTuple):
     def beats(self, simpler: "Loss") -> bool:
         """Tell whether this is clearly less than the loss of a simpler choice, on the same rows."""
         error = np.sqrt(len(self.by_unit)) * np.std(simpler.by_unit - self.by_unit)
-        return bool(simpler.total - self.total > STANDARD_ERRORS * error + 1e-3)
+        return bool(simpler.total - self.total > max(STANDARD_ERRORS * error, LEAST_GAIN))
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ def described_density(fit: Fit) -> dict[str, Any]:
     """State the density, and the temperature."""
     density = getattr(fit.density, "free", fit.density)
     lines = _linear(density) if isinstance(density, LinearDensity) else _mixtures(density)
+    lines |= getattr(fit, "remarks", {})
     return lines | ({"temperature": f"{1 / fit.power:.3g}"} if fit.schema.label else {})
 
 

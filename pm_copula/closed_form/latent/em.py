@@ -72,7 +72,7 @@ class Effort(NamedTuple):
     sweeps: int
 
 
-class Estimate(NamedTuple):
+class Components(NamedTuple):
     """The fields of ``Mixture``, with the leading axes ``(runs, components)``."""
 
     log_weight: Array
@@ -84,7 +84,7 @@ class Estimate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Statistics:
+class ComponentSums:
     """Sums over the rows of each of ``(runs, components)``, where ``owner`` is a component's class.
 
     ``blur`` is added to every variance, and ``anchored`` marks the means that have a prior.
@@ -100,12 +100,12 @@ class Statistics:
     blur: Array
     anchored: Array
 
-    def averaged(self) -> "Statistics":
+    def averaged(self) -> "ComponentSums":
         """Join the runs of one component a class into their mean."""
         names = "count", "people", "mean", "scatter", "hits"
         return replace(self, **{name: getattr(self, name).mean(axis=0)[None] for name in names})
 
-    def estimate(self, prior: Prior) -> Estimate:
+    def estimate(self, prior: Prior) -> Components:
         """Take the M step."""
         rank = self.mean.shape[-1]
         count = self.count + 1e-9
@@ -131,7 +131,7 @@ class Statistics:
         weight /= np.add.reduceat(weight, starts, axis=1)[:, self.owner]
         log_weight = np.where(weight > 0, np.log(weight.clip(min=1e-300)), DROPPED)
         behind = np.minimum(df + borrowed, total + 1)[..., 0, 0] / (1 - prior.ridge)
-        return Estimate(log_weight, mean, covariance, self._log_shares(), count, behind)
+        return Components(log_weight, mean, covariance, self._log_shares(), count, behind)
 
     def _log_shares(self) -> Array:
         """Smooth the shares of levels by half a row a level among all components, or one row."""
@@ -149,7 +149,7 @@ class Runs:
     """The ``statistics`` of runs on ``training`` rows, and the first run's last ``points``."""
 
     training: Training
-    statistics: Statistics
+    statistics: ComponentSums
     points: Array
     subspace: Subspace | None = None
 
@@ -279,12 +279,12 @@ class _Chain:
         rows, rank = self.training.scores.shape
         return Prior(LIGHT_BORROWING, rank / (2 * (rank + rows)))
 
-    def _statistics(self, *sums: Array) -> Statistics:
+    def _statistics(self, *sums: Array) -> ComponentSums:
         training = self.training
         rest = training.column, training.rounding, training.resolved < 1
-        return Statistics(self.owner, *sums, *rest)
+        return ComponentSums(self.owner, *sums, *rest)
 
-    def of_classes(self, points: Array) -> Statistics:
+    def of_classes(self, points: Array) -> ComponentSums:
         """Sum each class's rows, by their weight over their variance."""
         training = self.training
         runs, _, rank = points.shape
@@ -305,8 +305,8 @@ class _Chain:
         return self._statistics(count, people, mean, scatter, hits)
 
     def of_components(
-        self, points: Array, last: Statistics | None, sweep: int = 0
-    ) -> tuple[Statistics, Index]:
+        self, points: Array, last: ComponentSums | None, sweep: int = 0
+    ) -> tuple[ComponentSums, Index]:
         """Take the E step from the ``last`` one, or else k-means; draw each row's component too."""
         training = self.training
         rank = points.shape[2]
@@ -349,7 +349,7 @@ class _Chain:
         scatter -= total[..., None] * mean[..., None, :]
         return self._statistics(count[..., 0], people[..., 0], mean, scatter, hits), component
 
-    def _coefficients(self, estimate: Estimate) -> Array:
+    def _coefficients(self, estimate: Components) -> Array:
         """Return what turns a row's monomials and flags into its log terms."""
         normals = _stacked(estimate)
         weights = normals.monomial_weights / -2
@@ -383,7 +383,7 @@ class _Chain:
             centres = np.where(count > 0, members @ points / count.clip(min=1), centres)
         return nearest
 
-    def redraw(self, points: Array, component: Index, last: Statistics, sweep: int) -> None:
+    def redraw(self, points: Array, component: Index, last: ComponentSums, sweep: int) -> None:
         """Draw the parameters, and then each hidden score given the rest of its row."""
         training = self.training
         mean, precision = self._drawn(last.estimate(self._prior), sweep)
@@ -414,7 +414,7 @@ class _Chain:
             points[..., strip] = near
         points += centre
 
-    def _drawn(self, estimate: Estimate, sweep: int) -> tuple[Array, Array]:
+    def _drawn(self, estimate: Components, sweep: int) -> tuple[Array, Array]:
         """Draw means and precisions for all runs.
 
         The mean covariance is that of the scores, lest scales that the rows hardly fix should drift.
@@ -463,7 +463,7 @@ class _Chain:
         points[..., columns] = threshold + beyond / np.sqrt(variance)[:, which]
 
 
-def _stacked(estimate: Estimate) -> Normals:
+def _stacked(estimate: Components) -> Normals:
     count, rank = estimate.log_weight.size, estimate.mean.shape[-1]
     return Normals(
         estimate.mean.reshape(count, rank), estimate.covariance.reshape(count, rank, rank)

@@ -166,7 +166,10 @@ class LinearDensity:
             q, log_det = self.predictive.noise.distance(values - mean, missing)
             each.append([q / c, -student_log_density(q, c, log_det, size, df)])
         squared, surprise = np.min(each, axis=0)
-        log_unit = np.log(self.predictive.Omega.diagonal() / df * 2 * np.pi * np.e) / 2
+        scale = self.predictive.Omega.diagonal()
+        log_unit = np.log(scale / df * 2 * np.pi * np.e) / 2
+        # What the correlations add to every row moves with the prior, and would spoil merged ranks.
+        log_unit += (self.predictive.noise.log_det - np.log(scale).sum()) / (2 * len(scale))
         surprise -= ~missing @ log_unit + size * np.log(rows.covariance.variances) / 2
         if warp := self.design.warp:
             surprise -= (

@@ -20,7 +20,7 @@ from pm_copula.data.limits import MAX_CELLS, check_size
 from pm_copula.data.results import as_draws, per_class
 from pm_copula.data.schema import Rows, Schema
 from pm_copula.models.density import Typicality
-from pm_copula.models.mixtures.scores import Reading, Scores
+from pm_copula.models.mixtures.scores import Reading, ScoreMap
 from pm_copula.models.mixtures.warp_scores import WarpScores
 from pm_copula.models.table_like import TableLike
 from pm_copula.models.training import strata
@@ -49,7 +49,7 @@ class MixtureDensity:
     ``states``, as if from ``design_effect`` times fewer rows.
     """
 
-    scores: Scores
+    scores: ScoreMap
     mixtures: tuple[Mixture, ...]
     states: tuple[Mixture, ...] = ()
     setting: Setting | None = None
@@ -252,7 +252,7 @@ class MixtureDensity:
     def drawn_rows(
         self, rng: np.random.Generator, rows: Rows, mass: float, convert: Callable[..., Array]
     ) -> Array:
-        """Draw complete cases, and ``convert`` them as ``Scores.values`` does."""
+        """Draw complete cases, and ``convert`` them as ``ScoreMap.values`` does."""
         parts, order = [], []
         for k, members, own in self._each_class(rows):
             is_one = own.are_alike and np.ptp(own.label) == np.ptp(own.covariance.variances) == 0
@@ -301,7 +301,7 @@ class MixtureDraws:
     fitted: MixtureDensity
     seeds: Array
 
-    def _drawn(self) -> Iterator[tuple[Scores, tuple[Mixture, ...]]]:
+    def _drawn(self) -> Iterator[tuple[ScoreMap, tuple[Mixture, ...]]]:
         fitted = self.fitted
         first = self.seeds[0]
         for number, seed in enumerate(self.seeds):

@@ -20,7 +20,7 @@ from pm_copula.data.schema import Rows, Schema
 from pm_copula.data.source import Source
 from pm_copula.models.density import Density
 from pm_copula.models.mixtures.density import MixtureDensity, Setting
-from pm_copula.models.mixtures.scores import Scores
+from pm_copula.models.mixtures.scores import ScoreMap
 from pm_copula.models.training import TrainingRows, strata
 
 MAX_COMPONENTS = 64
@@ -43,9 +43,9 @@ SEARCH_FOLDS = 4
 SEARCH_ROWS = 2_000
 # The multiplications, about a third of a second's worth, that one setting's folds may take.
 SETTING_WORK = 4e9
-# The temperature comes from fits to nine tenths of the rows; mixtures afford only four fifths.
-SINGLE_FOLDS = 10
-MIXTURE_FOLDS = 5
+# The temperature comes from fits to four fifths of the rows, or to nine tenths of few.
+FOLDS = 5
+FEW_ROWS = 150
 
 
 class Thoroughness(NamedTuple):
@@ -99,7 +99,7 @@ class Learner:
     """
 
     training: TrainingRows
-    scores: Scores
+    scores: ScoreMap
     thoroughness: Thoroughness
     even: bool
     _runs: dict[int, em.Runs] = field(default_factory=dict)
@@ -168,7 +168,7 @@ class Learner:
         return replace(self.density(setting), design_effect=self.training.sampling.design_effect)
 
 
-def own_cases(scores: Scores, rows: Rows) -> Cases:
+def own_cases(scores: ScoreMap, rows: Rows) -> Cases:
     """Read each row as its own class does."""
     classes = strata(scores.schema, rows)
     if scores.is_shared:
@@ -190,7 +190,7 @@ def own_cases(scores: Scores, rows: Rows) -> Cases:
     return Cases(joined("scores", parts), joined("flags", parts), joined("variance", parts), box)
 
 
-def _class_moments(scores: Scores, rows: Rows) -> tuple[Moments, ...]:
+def _class_moments(scores: ScoreMap, rows: Rows) -> tuple[Moments, ...]:
     values = own_cases(scores, rows).scores
     classes = np.where(np.isnan(rows.features).any(axis=1), -1, strata(scores.schema, rows))
     each = (classes == k for k in range(len(scores.schema.classes) or 1))
@@ -217,7 +217,7 @@ class Mixtures:
         The marginals that go only with one component.
     """
 
-    marginals: Mapping[str, Callable[[Source], Scores]]
+    marginals: Mapping[str, Callable[[Source], ScoreMap]]
     components: int | None
     dfs: tuple[float, ...]
     of_features: float
@@ -237,7 +237,7 @@ class Mixtures:
 
     def folds(self, training: TrainingRows, setting: Setting) -> list[tuple[TrainingRows, Density]]:
         """Hold out folds from fits that are nearly the final one."""
-        count = SINGLE_FOLDS if setting.components == 1 else MIXTURE_FOLDS
+        count = FOLDS * (2 if len(training) < FEW_ROWS else 1)
         count, enough = affordable(training, count, TUNING_ROWS)
         return [
             (
@@ -247,7 +247,7 @@ class Mixtures:
             for others, fold in training.splits(count, enough)
         ]
 
-    def sizes(self, source: Source, training: TrainingRows, scores: Scores) -> tuple[int, ...]:
+    def sizes(self, source: Source, training: TrainingRows, scores: ScoreMap) -> tuple[int, ...]:
         """Return the numbers of components, above one, that the rows allow."""
         people = np.bincount(training.classes, training.weighted.person).max()
         rank = len(scores.source)
@@ -290,6 +290,6 @@ def affordable(training: TrainingRows, folds: int, rows: int) -> tuple[int, int]
     share = SETTING_WORK / _work(training)
     if share >= 1:
         return folds, rows
-    return min(folds, MIXTURE_FOLDS), max(
+    return min(folds, FOLDS), max(
         int(share * min(rows, len(training))), min(rows // 2, len(training) // 2)
     )

@@ -25,7 +25,7 @@ class Reading(NamedTuple):
     log_unit: Array
 
 
-class Scores(Protocol):
+class ScoreMap(Protocol):
     """A monotone map of each coded column to a score. Many levels may have flags in their place."""
 
     @property
@@ -61,10 +61,10 @@ class Scores(Protocol):
     def values(self, cases: Cases, rows: Rows, k: int) -> Array:
         """Turn the complete cases of some rows of a class into features."""
 
-    def within(self, low: Array, high: Array) -> "Scores":
+    def within(self, low: Array, high: Array) -> "ScoreMap":
         """Read each missing feature as lying in its closed range, if that can be done."""
 
-    def drawn(self, rng: np.random.Generator, mixtures: tuple[Mixture, ...]) -> "Scores":
+    def drawn(self, rng: np.random.Generator, mixtures: tuple[Mixture, ...]) -> "ScoreMap":
         """Draw the parameters of the map itself."""
 
     def variables(self, draws: list[tuple[Any, tuple[Mixture, ...]]]) -> xr.Dataset:

@@ -12,7 +12,7 @@ from pm_copula.closed_form.calibration.search import LEAST_GAIN, descend
 from pm_copula.closed_form.core.arrays import Array
 from pm_copula.data.source import Source
 from pm_copula.models.density import Density
-from pm_copula.models.held_out import HeldOut
+from pm_copula.models.held_out import HeldOut, Loss
 from pm_copula.models.mixtures.density import Setting
 from pm_copula.models.mixtures.fitting import (
     CLASS_ROWS,
@@ -38,14 +38,14 @@ class Choice(NamedTuple):
     """A ``setting``, and the ``loss`` of held-out rows under it."""
 
     setting: Any
-    loss: float
+    loss: Loss
 
 
 def least(choices: Sequence[Choice]) -> Choice:
     """Return the choice of the least loss, where a later one has to gain clearly."""
     best = choices[0]
     for choice in choices[1:]:
-        best = choice if choice.loss < best.loss - LEAST_GAIN else best
+        best = choice if choice.loss.total < best.loss.total - LEAST_GAIN else best
     return best
 
 
@@ -73,7 +73,7 @@ class Search:
             self._learners[name] = [(x, list(map(read, range(self.classes)))) for x, read in each]
         return self._learners[name]
 
-    def loss(self, setting: Setting) -> float:
+    def loss(self, setting: Setting) -> Loss:
         """Return the loss under a setting. Other tails of the last one take no new fit."""
         self.source.tick()
         normal = replace(setting, df=np.inf)
@@ -89,20 +89,20 @@ class Search:
             )
         return self._loss([table(setting.df) for table in self._measured[1]])
 
-    def loss_of(self, densities: Sequence[Density]) -> float:
+    def loss_of(self, densities: Sequence[Density]) -> Loss:
         """Return the loss of any densities, one for each fold."""
         tables = [self.held_out.table(density, number) for number, density in enumerate(densities)]
-        return self._loss(tables) if tables else 0.0
+        return self._loss(tables) if tables else Loss(0.0, 1.0, np.zeros(1))
 
-    def _loss(self, tables: Sequence[Array]) -> float:
-        return self.held_out.loss(tables, self.mixtures.of_features, self.mixtures.power).total
+    def _loss(self, tables: Sequence[Array]) -> Loss:
+        return self.held_out.loss(tables, self.mixtures.of_features, self.mixtures.power)
 
     def _descended(self, names: Sequence[str], sizes: Sequence[int], start: Setting) -> Choice:
         # One component of one class has nothing to borrow from.
         borrowings = [start.borrowing] if sizes[0] == 1 == self.classes else BORROWINGS
         grids = names, sizes, borrowings, RIDGES, self.mixtures.dfs
         loss = cache(lambda *point: self.loss(Setting(*point)))
-        end = descend(loss, grids, astuple(start))
+        end = descend(lambda *point: loss(*point).total, grids, astuple(start))
         return Choice(Setting(*end), loss(*end))
 
     def single(self) -> Choice:
@@ -122,7 +122,7 @@ class Search:
         if not (sizes := self.mixtures.sizes(self.source, self.training, scores)):
             return None
         dfs = self.mixtures.dfs
-        start = Setting(names[0], sizes[:2][-1], *MIDDLE, dfs[len(dfs) // 2])
+        start = Setting(names[0], sizes[0], *MIDDLE, dfs[len(dfs) // 2])
         return self._descended(names, sizes, start)
 
     def _grown(self, setting: Setting) -> Setting:
@@ -138,13 +138,13 @@ class Search:
         return replace(setting, components=count, ridge=setting.ridge / (setting.ridge + own_rows))
 
     def best(self, simplest: Choice | None = None) -> Any:
-        """Choose a mixture if it beats the ``simplest`` choice, by default one component."""
+        """Choose a mixture if it clearly beats the ``simplest`` choice, by default one component."""
         if not self.splits:
             name, df = next(iter(self.mixtures.marginals)), self.mixtures.dfs[-1]
             return simplest.setting if simplest else Setting(name, 1, *CAUTIOUS, df)
         simplest = simplest or self.single()
         several = self.several(simplest.setting.marginals)
-        if several:
-            simplest = several if self.mixtures.components else least([simplest, several])
+        if several and (self.mixtures.components or several.loss.beats(simplest.loss)):
+            simplest = several
         chosen = simplest.setting
         return self._grown(chosen) if isinstance(chosen, Setting) else chosen

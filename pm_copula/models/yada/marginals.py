@@ -14,14 +14,11 @@ from pm_copula.data.level_coding import Coding
 from pm_copula.data.schema import Rows
 from pm_copula.data.source import Source
 from pm_copula.models.mixtures.copula_scores import CopulaScores
-from pm_copula.models.mixtures.fitting import MOST_FULL
 from pm_copula.models.training import TrainingRows
 
 OWN = "each class's own"
 SHARED = "shared"
 NORMAL = "plain"
-# In a mixture, a column of more levels than this has shares in each component, and no scores.
-MOST_QUESTIONED = 16
 
 
 @dataclass(frozen=True)
@@ -48,12 +45,8 @@ class Marginals:
 
     @cached_property
     def flagged(self) -> Mask:
-        """Mark the columns of the most levels, until a mixture of the others is affordable."""
-        questions = np.bincount(self.coding.source)
-        for most in range(MOST_QUESTIONED - 1, 0, -1):
-            if questions[questions <= most].sum() <= MOST_FULL:
-                return questions > most
-        return np.zeros(len(questions), bool)
+        """Mark the columns of over two unordered levels, whose shares a component has of its own."""
+        return np.bincount(self.coding.source) > 1
 
     def scores(self, name: str, source: Source) -> CopulaScores:
         """Fit one kind of marginals."""

@@ -13,7 +13,7 @@ def test_a_search_on_some_rows_is_nearly_as_good_as_the_truth(kind, monkeypatch)
     rng, y = np.random.default_rng(0), np.arange(1000) % 20
     means = rng.normal(size=(20, 3))
     train, test = means[y] + rng.normal(size=(2, 1000, 3))
-    model = kind(components=1).fit(train, y)
+    model = kind().fit(train, y)
     assert len(model.state_.errors.verdicts.true) < 700
 
     truth = np.exp(-((test[:, None] - means) ** 2).sum(axis=2) / 2)

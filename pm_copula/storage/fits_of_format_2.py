@@ -120,6 +120,12 @@ class FitOfFormat2(Fit):
         """About how many numbers it takes to score a row."""
         return super().cells_per_row + (self.pool.density.cells_per_row if self.pool else 0)
 
+    @property
+    def remarks(self) -> dict[str, str]:
+        """What the model's repr adds to the lines on its density."""
+        pooled = ", with the likelihood of a mixture" if self.pool else ""
+        return {"predicts": f"as the earlier release that fitted it{pooled}"}
+
     def _own(self, rows: Rows) -> Any:
         """Return the tempered likelihood of every label, before any mixture joins it."""
         raise NotImplementedError

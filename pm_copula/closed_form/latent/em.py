@@ -17,10 +17,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from pm_copula.closed_form.core.arrays import Array, Index, blocks, divide
 from pm_copula.closed_form.core.moments import Moments
+from pm_copula.closed_form.core.truncated import quantile_within
 from pm_copula.closed_form.latent.mixture import Mixture, column_totals
 from pm_copula.closed_form.latent.normals import CACHED_CELLS, Normals, monomials, pairs
 from pm_copula.closed_form.latent.subspace import Subspace
@@ -410,27 +410,32 @@ class _Chain:
                 streams = (1 + sweep) * 2**40 + (1 + j) * 2**16 + np.arange(self.runs)
                 level = uniform(training.rows.key[rows], streams)
                 ends = ((end - shift - expected) / sd for end in (lower, upper))
-                near[:, rows, j - start] = expected + sd * _truncated_quantile(level, *ends)
+                near[:, rows, j - start] = expected + sd * quantile_within(level, *ends)
             points[..., strip] = near
         points += centre
 
     def _drawn(self, estimate: Estimate, sweep: int) -> tuple[Array, Array]:
-        """Draw means, and Wishart precisions whose mean is the estimate's, for all runs."""
+        """Draw means and precisions for all runs.
+
+        The mean covariance is that of the scores, lest scales that the rows hardly fix should drift.
+        """
         normals = _stacked(estimate)
         count, rank = normals.mean.shape
         copies = self.runs * len(self.owner) // count
         rng = np.random.default_rng(sweep)
         noise = rng.standard_normal((copies, count, rank + 2, rank))
-        df = estimate.covariance_rows.reshape(-1, 1) + rank
+        rows = estimate.covariance_rows.reshape(-1, 1)
         # Wilson and Hilferty's chi-squared takes one normal, so the draw is smooth in the rows.
-        left = df - np.arange(rank)
+        left = rows + rank + 1 - np.arange(rank)
         chi = left * (1 - 2 / (9 * left) + noise[..., -1, :] * np.sqrt(2 / (9 * left))) ** 3
         bartlett = np.tril(noise[..., :rank, :], -1)
         np.einsum("...ii->...i", bartlett)[:] = np.sqrt(chi.clip(min=0.1))
         root = normals.whitener.mT @ bartlett
+        own_rows = estimate.rows.reshape(-1, 1).clip(min=1)
         shift = np.vecdot(normals.factor, noise[..., -2, None, :])
-        mean = normals.mean + shift / np.sqrt(estimate.rows.reshape(-1, 1) + 1)
-        return mean.reshape(-1, rank), (root @ root.mT / df[..., None]).reshape(-1, rank, rank)
+        mean = normals.mean + shift / np.sqrt(own_rows + 1)
+        precision = root @ root.mT * ((1 + 1 / own_rows) / rows)[..., None]
+        return mean.reshape(-1, rank), precision.reshape(-1, rank, rank)
 
     @cached_property
     def _thresholds(self) -> tuple[Index, Array]:
@@ -491,11 +496,3 @@ def _pull_from_outside(
         chosen = slice(own[0], own[-1] + 1) if own[-1] - own[0] < len(own) else own
         pull[chosen] = flat[chosen] @ weights[k]
     return pull.reshape(runs, rows, -1)
-
-
-def _truncated_quantile(level: Array, lower: Array, upper: Array) -> Array:
-    """Return quantiles of standard normals within intervals, working in the nearer tail."""
-    sign = np.where(lower > -upper, -1.0, 1.0)
-    first, second = ndtr(sign * lower), ndtr(sign * upper)
-    share = (first + level * (second - first)).clip(min=1e-300)
-    return (sign * ndtri(share)).clip(lower, upper)

@@ -66,7 +66,7 @@ class Pool:
         mean = (weight * joint.centre).sum(axis=0)
         sd = np.sqrt((weight * (1 / joint.curvature + (joint.centre - mean) ** 2)).sum(axis=0))
         near = mean[:, None] + DEVIATIONS * sd[:, None] * np.linspace(-1, 1, NODES)
-        spanning = np.tile(np.linspace(*self.ends, NODES), (len(rows), 1))
+        spanning = np.tile(np.linspace(self.ends[0], self.ends[1], NODES), (len(rows), 1))
         nodes = np.sort(np.hstack([spanning, near.clip(*self.ends)]), axis=1)
         given = given.take(np.arange(len(rows)) % len(given.size))
         ratio = _conditional(joint, nodes) - _conditional(given, nodes)
@@ -101,11 +101,12 @@ class MixtureOfFormat2(MixtureDensity):
     def log_density(self, rows: Rows) -> Array:
         """Return each row's log density at its own label."""
         is_typical = self.schema.has_typical_variances(rows)
-        return (super() if is_typical else self.linear).log_density(rows)
+        return super().log_density(rows) if is_typical else self.linear.log_density(rows)
 
     def at_labels(self, rows: Rows, exact: bool = True) -> Any:
         """Return the same at every label, always exactly."""
-        return (super() if self.schema.has_typical_variances(rows) else self.linear).at_labels(rows)
+        is_typical = self.schema.has_typical_variances(rows)
+        return super().at_labels(rows) if is_typical else self.linear.at_labels(rows)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -33,7 +33,7 @@ def birds(penguins):
 
 
 @parametrize_with_checks(
-    [*DEFAULTS, Classifier(pmc.MBIClassifier()), Regressor(pmc.MBIRegressor())],
+    [Classifier(pmc.MBIClassifier()), Regressor(pmc.MBIRegressor())],
     expected_failed_checks=unmet_checks,
 )
 def test_estimator_checks(estimator, check, monkeypatch):
@@ -42,8 +42,8 @@ def test_estimator_checks(estimator, check, monkeypatch):
 
 
 @pytest.mark.slow
-@parametrize_with_checks([Classifier(pmc.YADA())], expected_failed_checks=unmet_checks)
-def test_estimator_checks_around_yada(estimator, check, monkeypatch):
+@parametrize_with_checks([*DEFAULTS, Classifier(pmc.YADA())], expected_failed_checks=unmet_checks)
+def test_estimator_checks_around_mixtures(estimator, check, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")
     check(estimator)
 
@@ -98,6 +98,7 @@ def test_other_tables_keep_their_text(birds):
         np.testing.assert_allclose(adapter.fit(table, y).predict_proba(table), expected)
 
 
+@pytest.mark.slow
 def test_search_reaches_the_default_model_and_the_prior_in_a_pipeline(birds):
     X, y = birds.drop(columns="species"), birds["species"]
     scale = make_column_transformer((StandardScaler(), ["body_mass_g"]), remainder="passthrough")

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -321,3 +322,12 @@ def test_noisy_rows_have_the_posterior_that_quadrature_gives(fits):
     weight = prior * stats.norm(measured[:, None], 0.5).pdf(grid)
     found = idata.posterior["y"].sel(y_feature="y").mean(("chain", "draw"))
     np.testing.assert_allclose(found, weight @ grid / weight.sum(axis=1), atol=0.05)
+
+
+@interpreted
+@pytest.mark.parametrize("name", ["YADA", "mixed_yada", "mixed_regressor", "adjusted_classifier"])
+def test_saved_models_of_format_2_keep_their_density(name):
+    fitted = pmc.load(Path(__file__).parents[1] / "data" / "saved" / f"{name}-2.nc")
+    rows = pmc.to_frame(fitted.sample(4, random_seed=0)).reset_index(drop=True)
+    logp = pm.logp(fitted.dist(**context(fitted, rows)), fitted.encode(rows).values)
+    np.testing.assert_allclose(logp.eval(), log_density(fitted, rows), atol=1e-6)

@@ -87,7 +87,8 @@ def log_add(a: Tensor, b: Tensor) -> Tensor:
 
 def log_sum(terms: Tensor, axis: int = -1) -> Tensor:
     """Return ``log(sum(exp(terms)))``; ``pt.logsumexp`` is stable only once it is rewritten."""
-    largest = terms.max(axis, keepdims=True)
+    # Any shift will do, and a whole number spares the gradient a pass through the maximum.
+    largest = pt.floor(terms.max(axis, keepdims=True))
     return largest.squeeze(axis) + pt.log(pt.exp(terms - largest).sum(axis))
 
 

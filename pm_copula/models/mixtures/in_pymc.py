@@ -12,19 +12,23 @@ from pm_copula.closed_form.core.student import log_density_of_scores
 from pm_copula.closed_form.latent.mixture import LEAST_SHARE, Mixture
 from pm_copula.closed_form.latent.normals import Normals
 from pm_copula.closed_form.latent.targets import Parabolas
+from pm_copula.closed_form.marginals.one_column import ColumnMarginal
+from pm_copula.closed_form.marginals.warp import Warp
 from pm_copula.data.schema import Rows
 from pm_copula.distributions.fitted.components import Components
 from pm_copula.distributions.fitted.dependence import LatentClass, MixtureDependence
-from pm_copula.distributions.fitted.marginals import FLAG, Warped, tabulated_blocks
+from pm_copula.distributions.fitted.marginals import FLAG, Moved, Warped, tabulated_blocks
 from pm_copula.distributions.fitted.rows import RowModel
 from pm_copula.distributions.fitted.targets import TargetCurves, of_parabolas
 from pm_copula.distributions.marginals.columns import Block, Columns
 from pm_copula.distributions.marginals.log_tails import Tensor
+from pm_copula.distributions.marginals.univariate import Univariate
 from pm_copula.models.coded_tensors import coded, predicted, regressors
 from pm_copula.models.linear.design import Design
 from pm_copula.models.mixtures.copula_scores import CopulaScores
 from pm_copula.models.mixtures.density import MixtureDensity
 from pm_copula.models.mixtures.warp_scores import WarpScores
+from pm_copula.storage.copulas_of_format_2 import NODES, MovedScores
 
 
 def row_model(density: MixtureDensity, label: Tensor, covariates: Sequence[Tensor]) -> RowModel:
@@ -50,10 +54,6 @@ def _of_copula(
 ) -> RowModel:
     marginals, layout = scores.marginals, scores.marginals.layout
     scored, sources = scores.scored, scores.coding.source
-    own = [
-        {j: marginals.single(k, j) if scored[j] else FLAG for j in range(len(scored))}
-        for k in dict.fromkeys(map(scores.own, classes))
-    ]
     is_constant = layout.discrete & np.isinf(layout.atoms[:, 1])
     resolved = np.where(layout.has_atoms & ~is_constant, marginals.score_variance, -1)[:, scored]
     # The last level of a column is never asked for.
@@ -62,9 +62,35 @@ def _of_copula(
     params = position, pt.as_tensor(np.zeros(scored.sum())), pt.as_tensor(np.float64(1))
     flags = np.flatnonzero(~scored)
     dependence = MixtureDependence(params, len(scored), parts, flags, sources[flags])
-    return RowModel(
-        Columns(tuple(tabulated_blocks(own, position))), dependence, sources.tolist(), {}
-    )
+    return RowModel(_marginals(scores, classes, position), dependence, sources.tolist(), {})
+
+
+def _marginals(scores: CopulaScores, classes: list[int], position: Tensor) -> Columns:
+    def of_class(k: int) -> dict[int, ColumnMarginal]:
+        single = partial(scores.marginals.single, scores.own(k))
+        return {j: single(j) if is_scored else FLAG for j, is_scored in enumerate(scores.scored)}
+
+    if isinstance(scores, MovedScores):
+        adapt = partial(_moved, scores, classes)
+        return Columns(tuple(tabulated_blocks([*map(of_class, classes)], position, adapt)))
+    distinct = classes[:1] if scores.is_shared else classes
+    return Columns(tuple(tabulated_blocks([*map(of_class, distinct)], position)))
+
+
+def _moved(
+    scores: MovedScores, classes: list[int], law: Univariate, place: int, columns: list[int]
+) -> Univariate:
+    """Give a block the margins of its class's mixture; other columns keep a standard normal's."""
+    margins = scores.margins[classes[place]]
+    if margins is None:
+        return law
+    nodes = np.tile(NODES, (len(scores.scored), 1))
+    normal = margins.to_normal(nodes.T).T
+    mean, sd = np.zeros((len(nodes), len(margins.mean))), np.ones((len(nodes), len(margins.mean)))
+    mean[margins.columns], sd[margins.columns] = margins.mean.T, margins.sd.T
+    warp = Warp(normal, nodes, np.full(len(nodes), len(NODES))).select(np.array(columns))
+    moments = {"mean": mean[columns], "sd": sd[columns]}
+    return Moved((), (law,), warp=warp, log_weight=margins.log_weight, **moments)
 
 
 def _of_warp(

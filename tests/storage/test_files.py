@@ -53,13 +53,14 @@ def test_options_survive(tmp_path):
     )
 
 
-@pytest.mark.parametrize("kind", [pmc.YADA, pmc.MBIClassifier, pmc.CopulaClassifier])
-def test_the_file_does_not_grow_with_the_rows(kind, tmp_path):
+@pytest.mark.parametrize(
+    "unfitted", [pmc.YADA(components=1), pmc.MBIClassifier(), pmc.CopulaClassifier(components=1)]
+)
+def test_the_file_does_not_grow_with_the_rows(unfitted, tmp_path):
     sizes = []
     for n in (5000, 20_000):
-        kind().fit(np.random.default_rng(0).normal(size=(n, 3)), np.arange(n) % 2).save(
-            tmp_path / "model.nc"
-        )
+        X, y = np.random.default_rng(0).normal(size=(n, 3)), np.arange(n) % 2
+        unfitted.fit(X, y).save(tmp_path / "model.nc")
         sizes.append((tmp_path / "model.nc").stat().st_size)
     assert sizes[1] < 1.05 * sizes[0]
 

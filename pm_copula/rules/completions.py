@@ -54,13 +54,24 @@ def completions(
             enough = (found >= TOO_FEW) | (tried == DONORS_TRIED[-1])
             kept = _stratified(key.reshape(-1, tried), found * enough, first[rows[block]])
             share = (found.clip(min=MOST_KEPT) / MOST_KEPT / tried)[kept // tried]
-            parts.append((owner[kept], trial[kept], borrowed[kept], np.log(share)))
+            parts.append((owner[kept], trial[kept], borrowed[kept], share))
             again.append(rows[block][~enough])
         if len(rows := np.concatenate(again)) == 0:
             break
-    every = [np.concatenate(part) for part in zip(*parts, strict=True)]
-    order = np.argsort(every[0], kind="stable")
-    return Completions(*(part[order] for part in every))
+    owner, trial, borrowed, share = (np.concatenate(part) for part in zip(*parts, strict=True))
+    # Donors of a level are mostly alike, and each different completion costs a density.
+    kept, kind = distinct_rows(np.c_[owner, trial])
+    kept_shares = np.bincount(kind, share, len(kept))
+    order = np.argsort(owner[kept], kind="stable")
+    kept = kept[order]
+    return Completions(owner[kept], trial[kept], borrowed[kept], np.log(kept_shares[order]))
+
+
+def distinct_rows(cells: Array) -> tuple[Index, Index]:
+    """Return the first row of each kind, and each row's kind."""
+    rows = np.ascontiguousarray(np.nan_to_num(cells, nan=np.inf))
+    whole = rows.view(f"V{rows.itemsize * rows.shape[1]}")[:, 0]
+    return np.unique(whole, return_index=True, return_inverse=True)[1:]
 
 
 def _stratified(keys: Array, found: Index, seed: Index) -> Index:

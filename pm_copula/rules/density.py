@@ -11,7 +11,13 @@ import xarray as xr
 from pm_copula.closed_form.core.arrays import Array, Index, Mask, blocks, log, log_sum
 from pm_copula.data.schema import Rows, Schema
 from pm_copula.models.density import Density, ParameterDraws, Typicality
-from pm_copula.rules.completions import DONORS_TRIED, MOST_KEPT, Completions, completions
+from pm_copula.rules.completions import (
+    DONORS_TRIED,
+    MOST_KEPT,
+    Completions,
+    completions,
+    distinct_rows,
+)
 from pm_copula.rules.flags import OneFlag
 from pm_copula.rules.gaps import GapTrees
 from pm_copula.rules.heaps import Catchments, Heaps
@@ -27,7 +33,7 @@ BROKEN = 100.0
 # Heaps are placed among this many draws, and fewer in a wide table.
 REFERENCE_ROWS = (4_000, 20_000)
 REFERENCE_CELLS = 500_000
-# Equal rows share their completions, but not more than so many those of one search.
+# So many equal rows share the completions of one search, or more where they are thousands.
 ROWS_A_SEARCH = 8
 MOST_DONORS = 100_000
 # The tries at a row that breaks a rule, in each round.
@@ -82,9 +88,8 @@ class RuledDensity:
         values = np.array(evaluate(self._free_rows(rows, cells)))
         stands_in = sum(r.log_jacobian(known, recoding.shapes) for r in recoding.of_kind(Identity))
         unsettled = np.flatnonzero(recoding.unsettled(cells))
-        for block in (
-            blocks(len(unsettled), MOST_KEPT * self.cells_per_row) if len(unsettled) else ()
-        ):
+        parts = blocks(len(unsettled), MOST_KEPT * self.cells_per_row) if len(unsettled) else ()
+        for block in parts:
             own = unsettled[block]
             # Every row tries the same donors, so that its answer is its own.
             ways = completions(recoding, recoding.shapes, cells[own], self._donors, 0 * own)
@@ -106,8 +111,9 @@ class RuledDensity:
     def _log_weights(self, ways: Completions, rows: Rows) -> Array:
         """Return each completion's share of the donors, over the density of what it borrowed."""
         lent = np.where(ways.borrowed, ways.cells, np.nan).take(self.recoding.free, axis=1)
-        by_class = self._unconfined.free.at_labels(replace(rows, features=lent))
-        return ways.log_share - log_sum(by_class + log(self._class_shares))
+        first, kind = distinct_rows(lent)
+        by_class = self._unconfined.free.at_labels(replace(rows, features=lent).take(first))
+        return ways.log_share - log_sum(by_class + log(self._class_shares))[kind]
 
     @property
     def _class_shares(self) -> Array:
@@ -223,14 +229,14 @@ class RuledDensity:
         unsettled = np.flatnonzero(heeded.unsettled(known))
         if len(unsettled) == 0:
             return cells
-        keys = np.nan_to_num(np.c_[known[unsettled], rows.label[unsettled]], nan=np.inf)
-        kind = np.unique(keys, axis=0, return_inverse=True)[1]
+        _, kind = distinct_rows(np.c_[known[unsettled], rows.label[unsettled]])
         unsettled, kind = unsettled[np.argsort(kind, kind="stable")], np.sort(kind)
-        count = np.clip(ROWS_A_SEARCH * len(unsettled), DONORS_TRIED[-1], MOST_DONORS)
+        sharing = int(max(ROWS_A_SEARCH, np.sqrt(len(kind) / (kind[-1] + 1)) / 2))
+        count = np.clip(2 * MOST_KEPT * len(unsettled) / sharing, DONORS_TRIED[-1], MOST_DONORS)
         donors = self._shaped(self._reference(rng, int(count)).features)
-        for block in blocks(len(unsettled), MOST_KEPT * self.cells_per_row // ROWS_A_SEARCH):
+        for block in blocks(len(unsettled), MOST_KEPT * self.cells_per_row // sharing + 1):
             own, kinds = unsettled[block], kind[block]
-            leads = (np.arange(len(own)) - np.searchsorted(kinds, kinds)) % ROWS_A_SEARCH == 0
+            leads = (np.arange(len(own)) - np.searchsorted(kinds, kinds)) % sharing == 0
             first = rng.integers(len(donors), size=leads.sum())
             ways = completions(heeded, self.shapes, known[own[leads]], donors, first)
             if len(ways.owner):
@@ -350,10 +356,15 @@ class _RuledDraws:
         return self.draws.variables()
 
     def replicated(self, rng: np.random.Generator, rows: Rows) -> Iterator[tuple[Array, Array]]:
+        own, free = self.density, self.density.recoding.free_rows(rows)
         blank = replace(rows, features=np.full(rows.features.shape, np.nan))
-        return ((drawn.log_density(rows), drawn.draw(rng, blank)) for drawn in self)
+        # What the rules add to a log density is found once, since completing rows is costly.
+        whole, part = own.log_density(rows), own.free.log_density(free)
+        added = np.subtract(whole, part, out=np.zeros(len(rows)), where=np.isfinite(part))
+        for drawn in self:
+            yield drawn.free.log_density(free) + added, drawn.draw(rng, blank)
 
-    def __iter__(self) -> Iterator[Density]:
+    def __iter__(self) -> Iterator[RuledDensity]:
         own = self.density
         return (_Variant(free, own.recoding, own.gaps, original=own) for free in self.draws)
 

@@ -95,8 +95,9 @@ class Recoding:
             own[rule.column].append(rule)
         among = {rule.source: rule.keys for rule in self.of_kind(Lookup) if rule.complete}
         sums = {rule.priority[0] for rule in self.of_kind(Identity) if rule.is_sum}
+        is_open = sums | {order.gap for order in self.of_kind(Order)}
         return [
-            Shape(column, self.modelled.get(j, column), own[j], among.get(j), j in sums)
+            Shape(column, self.modelled.get(j, column), own[j], among.get(j), j in is_open)
             for j, column in enumerate(self.columns)
         ]
 

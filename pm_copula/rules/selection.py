@@ -151,11 +151,16 @@ class Selection:
 
 def _distance(new: Array, real: Array, column: Column) -> float:
     """Return the greatest difference of two cdfs, or of shares, over its usual sampling error."""
-    new, real = (np.sort(x[~np.isnan(x)]) for x in (new, real))
-    if len(new) == 0:
+    if np.isnan(new).all():
         return np.inf
-    both = np.unique(np.r_[new, real])
-    gap = np.subtract(*(np.searchsorted(x, both, "right") / len(x) for x in (new, real)))
+    gap = cdf_gaps(new, real)
     gap = np.diff(gap, prepend=0) if column.unordered else gap
     # The blurred rows have a sampling error of their own.
-    return abs(gap).max() / np.sqrt(1 / len(real) + 4 / BLURRED_ROWS)
+    return abs(gap).max() / np.sqrt(1 / np.sum(~np.isnan(real)) + 4 / BLURRED_ROWS)
+
+
+def cdf_gaps(first: Array, second: Array) -> Array:
+    """Return the differences of two samples' cdfs, at each of their values."""
+    samples = [np.sort(x[~np.isnan(x)]) for x in (first, second)]
+    both = np.union1d(*samples)
+    return np.subtract(*(np.searchsorted(x, both, "right") / len(x) for x in samples))

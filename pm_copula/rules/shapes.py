@@ -25,15 +25,15 @@ class Shape:
         The column without the cells that a level fixes.
     among
         The only values that the column has, if it is the source of a lookup.
-    is_sum
-        Whether it is a sum, which goes as far as its parts take it.
+    is_open
+        Whether it is a sum or a gap, which goes as far as the other cells take it.
     """
 
     column: Column
     modelled: Column
     rules: Sequence[ColumnRule] = ()
     among: Array | None = None
-    is_sum: bool = False
+    is_open: bool = False
     catchments: Catchments | None = None
 
     @cached_property
@@ -57,7 +57,7 @@ class Shape:
     @cached_property
     def solved_limits(self) -> Range:
         """The same for a cell that is worked out, which stays on a scale."""
-        on_scale = self.is_scale and not (self.column.levels or self.is_sum)
+        on_scale = self.is_scale and not (self.column.levels or self.is_open)
         return Range(*self.column.profile[[0, -1]]) if on_scale else self.limits
 
     @cached_property

@@ -77,11 +77,40 @@ def test_people_with_several_visits_are_not_copied(count, declared, tmp_path):
     table = each.loc[each.index.repeat(4)].sample(frac=1, random_state=0)
     groups = table.index.to_numpy() if declared else None
     table = table.assign(pressure=rng.normal(125, 12, len(table)).round()).reset_index(drop=True)
-    model = pmc.YADA().fit(table, groups=groups)
+    model = pmc.YADA(components=1).fit(table, groups=groups)
     drawn = pmc.to_frame(model.sample(2000, random_seed=1))
     assert drawn["income"].isin(each["income"]).mean() < 0.02
     assert np.isin(each["income"], stored_floats(model, tmp_path)).sum() <= 2
     assert "determines" not in repr(model) and "income heaps" not in repr(model)
+
+
+@pytest.mark.parametrize("kind", [lambda: pmc.YADA(components=1), pmc.MBIRegressor])
+@pytest.mark.parametrize(
+    ("count", "visits", "other"),
+    [(30, 3, "born"), (200, 6, "age"), (60, 5, "name"), (40, 25, "born"), (10, 10, None)],
+)
+def test_two_columns_or_a_group_tell_a_person(kind, count, visits, other, tmp_path):
+    rng = np.random.default_rng(0)
+    each = pd.DataFrame({"income": rng.lognormal(10.5, 0.5, count).round(2)})
+    each["born"], each["age"] = rng.integers(18000, size=count), rng.integers(20, 80, count)
+    each["name"] = pd.Categorical(each.index.astype(str))
+    table = each.loc[each.index.repeat(visits), ["income", *([other] if other else [])]]
+    table = table.assign(pressure=rng.normal(125, 12, len(table))).sample(frac=1, random_state=0)
+    model, groups = kind(), None if other else table.index.to_numpy()
+    label = None if isinstance(model, pmc.YADA) else "pressure"
+    model.fit(table.reset_index(drop=True), label, groups=groups)
+    inner = each["income"].sort_values()[1:-1]
+    assert pmc.to_frame(model.sample(2000, random_seed=1))["income"].isin(inner).mean() < 0.01
+    assert not np.isin(inner, stored_floats(model, tmp_path)).any()
+
+
+def test_large_groups_leave_a_shared_value_its_share():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=1000), "y": rng.random(1000) < 0.5})
+    table["claim"] = (rng.random(1000) < 0.3) * rng.gamma(3, size=1000)
+    model = pmc.MBIClassifier().fit(table, "y", groups=np.arange(1000) % 10)
+    claims = pmc.to_frame(model.sample(4000, random_seed=1))["claim"]
+    assert (claims == 0).mean() == pytest.approx(0.7, abs=0.04)
 
 
 @pytest.mark.parametrize("chiefs", [1, 2])
@@ -90,7 +119,7 @@ def test_a_level_of_few_people_does_not_give_their_pay(chiefs, tmp_path):
     job = np.append(rng.choice(list("abcdefgh"), 300), ["chief"] * chiefs)
     pay = dict(zip("abcdefgh", np.linspace(21000, 64000, 8).round(2), strict=True))
     table = pd.DataFrame({"job": job, "pay": [pay.get(name, 48213.57) for name in job]})
-    model = pmc.YADA().fit(table.assign(x=rng.normal(size=len(job))))
+    model = pmc.YADA(components=1).fit(table.assign(x=rng.normal(size=len(job))))
     drawn = pmc.to_frame(model.sample(200, given={"job": "chief"}, random_seed=1))
     assert (drawn["pay"] != 48213.57).all() and 48213.57 not in stored_floats(model, tmp_path)
     others = pmc.to_frame(model.sample(500, random_seed=1)).query("job != 'chief'")

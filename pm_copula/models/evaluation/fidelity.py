@@ -24,6 +24,7 @@ from pm_copula.data.privacy import is_private, once_each
 from pm_copula.data.profile import described
 from pm_copula.data.table import select
 from pm_copula.models.evaluation.metrics import rank_graduation_accuracy
+from pm_copula.rules.selection import cdf_gaps
 
 # A learner trains on at most so many rows of a table, and on no fewer than the least.
 MOST_ROWS = 2_500
@@ -135,9 +136,7 @@ def pooled_column(name: Hashable, tables: Sequence[pd.DataFrame]) -> Column:
 
 
 def _distance(real: Array, fake: Array, unordered: bool) -> float:
-    real, fake = (np.sort(x[~np.isnan(x)]) for x in (real, fake))
-    both = np.union1d(real, fake)
-    gap = np.subtract(*(np.searchsorted(x, both, "right") / len(x) for x in (real, fake)))
+    gap = cdf_gaps(real, fake)
     return abs(np.diff(gap, prepend=0)).sum() / 2 if unordered else abs(gap).max()
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from pm_copula.closed_form.core.arrays import Array
 from pm_copula.data.column import UNSEEN, Column
 from pm_copula.data.frames import as_frame
-from pm_copula.data.schema import Rows, Schema
+from pm_copula.data.schema import Schema
 from pm_copula.data.table import is_name
 from pm_copula.rules.one_column import Range
 from pm_copula.rules.recoding import Recoding
@@ -86,13 +86,6 @@ def check_possible(conditions: Conditions, recoding: Recoding) -> None:
             f"There are no rows with these conditions that keep the rule "
             f'"{rule.described(recoding.columns)}". Change them, or fit with rules=None.'
         )
-
-
-def given_row(schema: Schema, given: Mapping | None, label: Any = None) -> Rows:
-    """Encode fixed values by column name as one row, which is NaN where nothing is given."""
-    if is_table(given):
-        raise TypeError("Give fixed values as a dict from column names to single values.")
-    return schema.rows_of(conditions_of(schema, given, label).values)
 
 
 def _one_cell(column: Column, value: Any) -> pd.Series:

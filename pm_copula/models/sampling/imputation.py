@@ -42,6 +42,8 @@ def _completed(
 ) -> Array:
     """Return ``(draws, rows, columns)``, with each table's features from its own parameters."""
     schema = fit.schema
+    # The parameters come first, so that one seed gives the draws of `sample_posterior`.
+    parameters = density.posterior(rng, draws)
     fit = replace(fit, density=density.to_draw({}))
     labels = _drawn_labels(rng, fit, schema.rows_of(observed), draws)
     rows = replace(schema.rows_of(np.tile(observed, (draws, 1))), label=labels.ravel())
@@ -51,7 +53,7 @@ def _completed(
     lacking = np.flatnonzero(np.isnan(schema.rows_of(observed).features).any(axis=1))
     if len(lacking) == 0:
         return tables
-    for table, drawn in zip(tables, density.posterior(rng, draws), strict=True):
+    for table, drawn in zip(tables, parameters, strict=True):
         for block in blocks(len(lacking), density.cells_per_row, WIDE_BLOCK_CELLS):
             own = lacking[block]
             table[own, : len(schema.features)] = drawn.draw(rng, schema.rows_of(table[own]))

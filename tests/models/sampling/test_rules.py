@@ -174,10 +174,15 @@ def distance(first, second):
     return stats.ks_2samp(first, second, method="asymp").statistic
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_a_rule_is_found_saved_and_obeyed(case, tmp_path):
+MIXED = [
+    pytest.param(c, "auto", marks=pytest.mark.slow) for c in ("chains", "places", "difference")
+]
+
+
+@pytest.mark.parametrize(("case", "components"), [*((case, 1) for case in CASES), *MIXED])
+def test_a_rule_is_found_saved_and_obeyed(case, components, tmp_path):
     table, (_, said, holds) = table_of(case), CASES[case]
-    pmc.YADA().fit(table).save(tmp_path / "model.nc")
+    pmc.YADA(components=components).fit(table).save(tmp_path / "model.nc")
     model = pmc.load(tmp_path / "model.nc")
     assert pd.Series([repr(model)]).str.contains(said).all(), repr(model)
     drawn = synthetic(model)
@@ -207,7 +212,7 @@ def test_gaps_between_ordered_columns_keep_their_distribution():
         ("chains", [("low", "open"), ("close", "high"), ("low", "high")]),
     ):
         table = table_of(case)
-        drawn = synthetic(pmc.YADA().fit(table))
+        drawn = synthetic(pmc.YADA(components=1).fit(table))
         for lower, upper in pairs:
             assert distance(*(t[upper] - t[lower] for t in (drawn, table))) < 0.07
 
@@ -216,7 +221,7 @@ def test_a_mean_is_found_although_no_row_is_complete():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(50, 10, (N, 24)).round(1)).add_prefix("c")
     table["mean"] = table[["c3", "c9", "c20"]].mean(axis=1).round(2)
-    model = pmc.YADA().fit(table.mask(rng.random(table.shape) < 0.3))
+    model = pmc.YADA(components=1).fit(table.mask(rng.random(table.shape) < 0.3))
     assert repr(model).endswith("rules:\n    mean = c3 / 3 + c9 / 3 + c20 / 3, up to rounding")
 
 
@@ -225,7 +230,7 @@ def test_heaps_keep_their_shares_and_ranks():
     exact = rng.lognormal(7, 0.5, 3000)
     pay = np.where(rng.random(3000) < 0.6, exact.round(-2), exact.round())
     table = pd.DataFrame({"pay": pay, "x": np.log(exact) + rng.normal(0, 0.3, 3000)})
-    model = pmc.YADA().fit(table)
+    model = pmc.YADA(components=1).fit(table)
     drawn = synthetic(model, 20_000)
     assert "pay heaps on" in repr(model)
     assert (drawn["pay"] % 100 == 0).mean() == pytest.approx(np.mean(pay % 100 == 0), abs=0.03)
@@ -241,18 +246,22 @@ def test_the_heaped_column_of_an_order_keeps_its_heaps(side):
     price = rng.normal(3000, 300, 1500).round()
     exact = price + side * (50 + rng.exponential(200, 1500))
     offer = np.where(rng.random(1500) < 0.8, exact.round(-2), exact.round())
-    drawn = synthetic(pmc.YADA().fit(pd.DataFrame({"price": price, "offer": offer})), 5000)
+    drawn = synthetic(
+        pmc.YADA(components=1).fit(pd.DataFrame({"price": price, "offer": offer})), 5000
+    )
     assert (side * (drawn["offer"] - drawn["price"]) >= 0).all()
     assert (drawn["offer"] % 100 == 0).mean() == pytest.approx(np.mean(offer % 100 == 0), abs=0.04)
 
 
 def test_copies_of_a_few_people_make_no_heap():
     table = pd.DataFrame(np.random.default_rng(0).lognormal(10, 1, (N, 2)).round(2))
-    assert "heaps" not in repr(pmc.YADA().fit(pd.concat([table, *[table.head(3)] * 5])))
+    assert "heaps" not in repr(pmc.YADA(components=1).fit(pd.concat([table, *[table.head(3)] * 5])))
 
 
 def test_weekdays_stay_equally_common():
-    weekday = synthetic(pmc.YADA().fit(table_of("weekdays")), 10_000)["a"].dt.day_of_week
+    weekday = synthetic(pmc.YADA(components=1).fit(table_of("weekdays")), 10_000)[
+        "a"
+    ].dt.day_of_week
     np.testing.assert_allclose(weekday.value_counts(normalize=True), 0.2, atol=0.015)
 
 
@@ -263,7 +272,7 @@ def test_a_blank_column_is_left_blank_but_imputed(label):
     table = pd.DataFrame({"loan": loan, "balance": rng.lognormal(8, 0.5, N), "x": rng.normal(loan)})
     table["fixed"] = pd.array(rng.random(N) < 0.5, "boolean")
     table.loc[~loan, ["balance", "fixed"]] = None
-    model = pmc.YADA().fit(table, label)
+    model = pmc.YADA(components=1).fit(table, label)
     assert "balance is blank where loan is False" in repr(model)
     for drawn in (synthetic(model), synthetic(model, 40, partitions=2).compute()):
         assert drawn["balance"].notna().equals(drawn["loan"]) and drawn["fixed"].notna().equals(
@@ -278,17 +287,19 @@ def test_a_blank_column_is_left_blank_but_imputed(label):
 
 
 def test_observed_cells_are_kept_where_they_break_a_rule():
-    model = pmc.YADA().fit(table_of("stays"))
+    model = pmc.YADA(components=1).fit(table_of("stays"))
     backwards = pd.DataFrame({"start": [START], "end": [START - days(3)], "x": [np.nan]})
     imputed = pmc.to_frame(model.impute(backwards, draws=2, random_seed=0))
     assert (imputed["end"] == START - days(3)).all() and imputed["x"].notna().all()
 
 
 def test_a_given_cell_is_met_by_the_others():
-    drawn = synthetic(pmc.YADA().fit(table_of("nested totals")), 50, given={"all": 12.0})
+    drawn = synthetic(
+        pmc.YADA(components=1).fit(table_of("nested totals")), 50, given={"all": 12.0}
+    )
     assert (drawn[list("abc")].sum(axis=1) == 12).all() and (drawn[list("abc")] >= 0).all(axis=None)
     table = table_of("places")
-    towns = synthetic(pmc.YADA().fit(table), 2000, given={"region": "x"})["town"]
+    towns = synthetic(pmc.YADA(components=1).fit(table), 2000, given={"region": "x"})["town"]
     shares = (
         t.value_counts(normalize=True).sort_index()
         for t in (towns, table["town"][table["region"] == "x"])
@@ -298,7 +309,7 @@ def test_a_given_cell_is_met_by_the_others():
 
 def test_classes_keep_their_shares_and_their_levels():
     table = table_of("places").join(table_of("chains").drop(columns="x"))
-    model = pmc.YADA().fit(table, "region")
+    model = pmc.YADA(components=1).fit(table, "region")
     drawn = synthetic(model, 400, label="uniform")
     assert (drawn["region"].value_counts() == 100).all()
     imputed = pmc.to_frame(model.impute(table.drop(columns="region"), draws=1, random_seed=0))
@@ -318,14 +329,14 @@ def test_every_row_is_checked_and_dask_finds_the_same_rules(monkeypatch):
         axis=1,
     )
     with dask.config.set(scheduler="synchronous"):
-        lazy = pmc.YADA().fit(dd.from_pandas(table[::-1], npartitions=2, sort=False))
-    model = pmc.YADA().fit(table)
+        lazy = pmc.YADA(components=1).fit(dd.from_pandas(table[::-1], npartitions=2, sort=False))
+    model = pmc.YADA(components=1).fit(table)
     assert repr(lazy) == repr(model) and "start < end" in repr(model)
     pd.testing.assert_frame_equal(*(synthetic(m, 20).astype(object) for m in (lazy, model)))
     for row in range(4):
         flawed = table.copy()
         flawed.loc[row, ["end", "profit", "height", "a"]] = START - days(1), 1e3, 0.5, 251
-        said = repr(pmc.YADA().fit(flawed))
+        said = repr(pmc.YADA(components=1).fit(flawed))
         assert not any(
             rule in said for rule in ("start <", "revenue =", "s height", "steps of 250")
         )

@@ -48,7 +48,9 @@ def survey(rng):
     return table
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 8))]
+)
 def test_no_rule_makes_a_marginal_worse(seed):
     table = survey(np.random.default_rng(seed))
     models = [one_copula(table, rules=rules) for rules in ("auto", None)]
@@ -163,6 +165,14 @@ def test_given_values_outrank_a_step(model):
     assert (rows["room"] % 25 == 0).all() and np.allclose(rows["room"] + rows["meals"], 500)
 
 
+def test_a_gap_beyond_those_seen_contradicts_no_order(rng):
+    start = rng.integers(1000, size=N)
+    table = pd.DataFrame({"start": start, "end": start + rng.integers(4, size=N)})
+    model = one_copula(table.assign(x=rng.normal(size=N)))
+    assert "start ≤ end" in repr(model)
+    assert synthetic(model, 5, given={"start": 10, "end": 30})["x"].notna().all()
+
+
 def test_a_level_fixes_a_zero_and_dummies_have_one_flag(model, stays):
     rows = synthetic(model)
     assert (rows["balance"] == 0).equals(rows["loan"] == "none")
@@ -185,6 +195,79 @@ def test_ranges_of_worked_out_columns_give_what_filtering_would(model):
             lambda t: t["balance"],
         ):
             assert stats.ks_2samp(values(rows), values(kept), method="asymp").pvalue > 1e-3
+
+
+@pytest.fixture(scope="module")
+def visits():
+    """Return a table in which every worked-out column says something of the label and of x."""
+    rng = np.random.default_rng(0)
+    y = rng.random(N) < 0.4
+    z = rng.normal(y, 1)
+    a, b, c, town = rng.normal(3 + 0.7 * z, 0.8, (4, N)).round().clip(1, 6)
+    start = rng.normal(20 + 3 * z, 3).round()
+    table = pd.DataFrame({"a": a, "b": b, "c": c, "total": a + b + c, "y": y, "start": start})
+    table["end"], table["x"] = start + rng.integers(4, size=N), rng.normal(z)
+    return table.assign(town=[f"t{i}" for i in town], north=town > 3)
+
+
+@pytest.fixture(scope="module")
+def of_visits(visits):
+    model = one_copula(visits, "y")
+    assert len(model.state_.density.recoding.of_density.relations) == 3
+    return model
+
+
+@pytest.mark.parametrize("given", [{"total": 12}, {"north": True}, {"end": 26}], ids=str)
+def test_a_given_worked_out_cell_gives_what_filtering_would(of_visits, given):
+    [(name, value)] = given.items()
+    many, rows = synthetic(of_visits, 40_000), synthetic(of_visits, 2000, given=given)
+    kept = many[many[name] == value]
+    assert (rows[name] == value).all() and kept["x"].mean() > many["x"].mean() + 0.2
+    for column in rows:
+        ranks = pd.concat([rows[column], kept[column]]).rank().to_numpy()
+        assert stats.ks_2samp(*np.split(ranks, [2000]), method="asymp").statistic < 0.06, column
+
+
+def test_replicates_keep_the_rules_and_score_the_whole_row(of_visits, visits):
+    rows = visits.head(60).assign(a=visits["a"][20:], b=visits["b"][20:])
+    drawn = of_visits.sample_posterior(rows, draws=40, random_seed=0)
+    replicates = drawn.posterior_predictive
+    assert (replicates["total"] == replicates["a"] + replicates["b"] + replicates["c"]).all()
+    assert (replicates["start"] <= replicates["end"]).all()
+    of_draws = drawn.log_likelihood["features"]
+    gaps = of_draws.mean(("chain", "draw")) - of_visits.log_density(rows, label=rows["y"])
+    assert abs(gaps).mean() < 0.3 and (of_draws.std("draw") > 0.01).all()
+
+
+def test_impute_uses_the_parameter_draws_of_sample_posterior(of_visits, visits, monkeypatch):
+    kind, seen = type(of_visits.state_.density.free), []
+    draw = kind.draw
+
+    def recorded(density, *arguments):
+        if density is not of_visits.state_.density.free:
+            seen.append(density.mixtures[0].mean)
+        return draw(density, *arguments)
+
+    monkeypatch.setattr(kind, "draw", recorded)
+    of_visits.sample_posterior(visits.head(5), draws=4, random_seed=0)
+    replicating, seen[:] = np.unique(seen, axis=0), []
+    of_visits.impute(visits.head(5).assign(a=np.nan, b=np.nan, y=None), draws=4, random_seed=0)
+    assert len(replicating) == 4
+    np.testing.assert_array_equal(np.unique(seen, axis=0), replicating)
+
+
+def test_scores_describe_the_free_columns_and_give_back_the_table(of_visits, visits):
+    rows = visits.drop(columns="y").head(20)
+    scores = of_visits.to_scores(rows, True)
+    assert list(scores["feature"]) == list(of_visits.encode(rows)["feature"])
+    assert "end - start" in of_visits.correlation_["feature"] and "total" not in scores["feature"]
+    assert of_visits.kinds_["total"] == "worked out"
+    pd.testing.assert_frame_equal(of_visits.from_scores(scores, True), rows)
+
+
+def test_confidence_flags_one_in_twenty_where_a_level_fixes_cells(model, stays):
+    flagged = model.confidence(stays)["p_value"].to_numpy() < 0.05
+    assert 0.01 < flagged.mean() < 0.08
 
 
 def test_a_row_that_breaks_a_rule_has_low_confidence(stays):

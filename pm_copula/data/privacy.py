@@ -17,6 +17,9 @@ from pm_copula.data.column import Column
 SEVERAL_PEOPLE = 3
 # A value is rare if at most this share of the rows have it.
 RARE_SHARE = 0.1
+# A column may describe people if its usual value is in so few rows, or in this share of them.
+USUAL_VISITS = 12
+USUAL_SHARE = 1 / 30
 # The chance that strangers who share one rare value are taken for one person by another.
 COINCIDENCE = 0.01
 # Pairs are formed of so many columns, those with the most repeated values.
@@ -26,7 +29,7 @@ MOST_PAIRED = 12
 def once_each(values: Array, columns: Sequence[Column], groups: Array | None = None) -> Array:
     """Blank the cells that repeat a value of the same person.
 
-    Rows are one person if they are in one of the ``groups``, or share rare values in several columns.
+    Rows of one of the ``groups``, or with the same rare values in several columns, are one person.
     """
     once = values.copy(order="F")
     for person in (people(values), *([] if groups is None else [people(values, groups)])):
@@ -35,21 +38,22 @@ def once_each(values: Array, columns: Sequence[Column], groups: Array | None = N
             column[rows[_is_repeat(column[rows], person[rows])]] = np.nan
 
     # Folds need people to be certain. Here doubt is enough, and two columns can raise it.
-    rare = {j: _rare_counts(values[:, j], columns[j]) for j in _most_repeated(values)}
+    count = {j: _counts(values[:, j]) for j in _most_repeated(values)}
+    rare = {j: (n >= SEVERAL_PEOPLE) & (n <= RARE_SHARE * len(values)) for j, n in count.items()}
+    personal = {j for j in count if _may_describe_people(values[:, j])}
     for j, k in combinations(rare, 2):
-        rows = np.flatnonzero(rare[j] * rare[k])
         # Levels are listed anyway, and a small town in a small county is no person.
-        are_levels = columns[j].levels and columns[k].levels
-        if are_levels or not (np.minimum(rare[j], rare[k])[rows] <= LARGEST_CLUMP).any():
+        if personal.isdisjoint((j, k)) or (columns[j].levels and columns[k].levels):
             continue
+        rows = np.flatnonzero(rare[j] & rare[k])
         first, second = (np.unique(values[rows, i], return_inverse=True)[1] for i in (j, k))
         pair = first * len(rows) + second
-        by_chance = (rare[j][rows] - 1) * (rare[k][rows] - 1) / len(values)
+        by_chance = (count[j][rows] - 1) * (count[k][rows] - 1) / len(values)
         together = _counts(pair)
         linked = together >= SEVERAL_PEOPLE
         linked[linked] = pdtrc(together[linked] - 2, by_chance[linked]) < COINCIDENCE
-        for i in (j, k):
-            few = linked & (rare[i][rows] <= LARGEST_CLUMP)
+        for i in personal.intersection((j, k)):
+            few = linked & (count[i][rows] <= LARGEST_CLUMP)
             once[rows[few][_is_repeat(once[rows[few], i], pair[few])], i] = np.nan
     return once
 
@@ -68,13 +72,10 @@ def _most_repeated(values: Array) -> Index:
     return np.argsort(-runs, kind="stable")[: min(MOST_PAIRED, np.count_nonzero(runs))]
 
 
-def _rare_counts(x: Array, column: Column) -> Index:
-    """Return how often each cell's value occurs, if it is rare and repeated, or else 0."""
-    count = _counts(x)
-    rare = count <= RARE_SHARE * len(x)
-    # One small level among large ones, such as a job, is no name.
-    is_telling = not column.levels or rare[~np.isnan(x)].mean() > 0.5
-    return count * (rare & (count >= SEVERAL_PEOPLE) & is_telling)
+def _may_describe_people(x: Array) -> bool:
+    """Tell a column of people's values from one of a few towns' or jobs', some of them small."""
+    usual = np.median(np.unique(x[~np.isnan(x)], return_counts=True)[1])
+    return usual <= max(USUAL_VISITS, min(USUAL_SHARE * len(x), LARGEST_CLUMP))
 
 
 def _counts(x: np.ndarray) -> Index:

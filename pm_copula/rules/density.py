@@ -214,7 +214,7 @@ class RuledDensity:
         return self.recoding.filled(cells, self._shaped(drawn), self.shapes)
 
     def completed(self, rng: np.random.Generator, rows: Rows) -> Rows:
-        """Draw just those features without which a row's known ones cannot be taken into account."""
+        """Draw just the features that a row's known, worked-out cells follow from."""
         recoding = self.recoding.of_density
         if not recoding.relations:
             return rows
@@ -293,7 +293,7 @@ class RuledDensity:
         )
         for order in orders:
             j = order.target
-            cells[:, j] = order.edge(cells) + order.side * cells[:, order.gap]
+            cells[:, j] = order.exact_target(cells)
             if is_wide(cells[:, order.gap], cells[:, j]) and seen[:, j].any():
                 onto = Catchments.onto(recoding.columns[j], cells[seen[:, j], j])
                 shapes[j] = replace(shapes[j], catchments=onto)

@@ -56,6 +56,10 @@ class Order(Relation):
         """Return how far the target lies beyond the bases."""
         return self.side * (cells[:, self.target] - self.edge(cells))
 
+    def exact_target(self, cells: Array) -> Array:
+        """Return the target that the bases and the gap give, in no particular form."""
+        return self.edge(cells) + self.side * cells[:, self.gap]
+
     def broken(self, cells: Array) -> Mask:
         """Mark the rows that are out of order."""
         return self._is_wrong(self.side * (cells[:, [self.target]] - cells[:, self.bases])).any(1)
@@ -77,8 +81,9 @@ class Order(Relation):
         target[rows] = shape.nearest(exact)
         if shape.catchments is not None:
             heaped = shape.drawn(exact)
-            wrong = self._is_wrong(self.side * (heaped - edge[rows]))
-            target[rows] = np.where(wrong, target[rows], heaped)
+            # A gap of zero, as in a bill that is paid in full, stays one.
+            stays = self._is_wrong(self.side * (heaped - edge[rows])) | (gap[rows] == 0)
+            target[rows] = np.where(stays, target[rows], heaped)
 
         if len(self.bases) == 1:
             [base] = self.bases

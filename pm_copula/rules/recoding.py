@@ -137,7 +137,7 @@ class Recoding:
         return [[j for j in self.free if depth[j] == stage] for stage in range(deepest + 1)]
 
     def filled(self, known: Array, drawn: Array, shapes: Sequence[Shape]) -> Array:
-        """Fill in the free cells from ``drawn``, where no rule settles them, and then the others."""
+        """Take the free cells that no rule settles from ``drawn``, and work out the others."""
         cells = known.copy(order="F")
         for stage in self.stages:
             cells[:, stage] = np.where(np.isnan(cells[:, stage]), drawn[:, stage], cells[:, stage])

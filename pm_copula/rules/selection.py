@@ -13,6 +13,7 @@ from pm_copula.closed_form.core.arrays import Array, Mask
 from pm_copula.data.column import Column
 from pm_copula.rules.candidates import BLURRED_ROWS, blurred, resized
 from pm_copula.rules.flags import OneFlag
+from pm_copula.rules.heaps import Catchments
 from pm_copula.rules.identities import Identity
 from pm_copula.rules.lookups import Blank, Lookup
 from pm_copula.rules.orders import Order, is_wide
@@ -136,10 +137,13 @@ class Selection:
         rule.fill(cells, shapes)
         if rule.unsettled(cells).any(axis=1).sum() >= MOST_LOST * known.sum():
             return np.inf
-        if isinstance(rule, Order) and is_wide(cells[:, width], cells[:, target]):
+        wide = isinstance(rule, Order) and is_wide(cells[:, width], cells[:, target])
+        cells[:, rule.inputs] = blurred(cells[:, rule.inputs], jointly=True)
+        if isinstance(rule, Order) and wide:
+            onto = Catchments.onto(self.columns[target], rule.exact_target(cells)[known])
+            shapes[target] = replace(shapes[target], catchments=onto)
             # Without the rule, the rows that lack the target would not get it from a wide gap.
             known = np.ones(len(cells), bool)
-        cells[:, rule.inputs] = blurred(cells[:, rule.inputs], jointly=True)
         cells[:, target] = np.nan
         rule.fill(cells, shapes)
         kept = ~rule.broken(cells)

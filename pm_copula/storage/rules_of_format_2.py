@@ -36,7 +36,7 @@ def blank(source: int, target: int, keys: Array, blank: Mask) -> Blank:
 
 @dataclass(frozen=True)
 class GaplessOrder(Relation):
-    """Column ``lower`` is at most ``upper``, by a gap from ``least`` to ``most`` that has no density.
+    """Column ``lower`` is at most ``upper``, by a gap of ``least`` to ``most`` with no density.
 
     It works nothing out, so a row that breaks it is drawn again.
     """

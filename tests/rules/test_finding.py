@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from pm_copula.data import source
 from pm_copula.data.schema import Schema
 from pm_copula.data.source import InMemory
 from pm_copula.data.table import Table
@@ -61,6 +62,24 @@ def test_the_free_columns_give_back_the_table(seed):
     drawn[:, recoding.free] = np.nan_to_num(recoded.features, nan=123.0)
     restored = recoding.filled(unknown, drawn, recoding.shapes)
     np.testing.assert_array_equal(restored[:, : table.shape[1]], rows.features)
+
+
+@pytest.mark.parametrize("row", range(4))
+def test_rows_beyond_the_sample_are_checked_too(rng, row, monkeypatch):
+    monkeypatch.setattr(source, "POOL_ROWS", (400, 400))
+    table = orders_of_goods(rng).assign(fee=250 * rng.integers(1, 400, N))
+    rules = "placed ≤ sent", "gross =", "determines region", "steps of 250"
+    assert all(rule in said(table) for rule in rules)
+    other_region = "x" if table["region"][row] != "x" else "y"
+    table.loc[row, ["sent", "gross", "region", "fee"]] = -1, 1e3, other_region, 251
+    assert not any(rule in said(table) for rule in rules)
+
+
+@pytest.mark.parametrize(("values", "rows", "kept"), [(16, 25, True), (100, 4, False)])
+def test_a_few_towns_have_heights_but_many_names_have_no_incomes(rng, values, rows, kept):
+    name = rng.permutation(np.arange(values).repeat(rows))
+    table = pd.DataFrame({"name": pd.Categorical(name), "number": rng.normal(size=values)[name]})
+    assert ("determines" in said(table.assign(x=rng.normal(size=len(name))))) == kept
 
 
 def test_what_a_class_fixes_stays_in_the_density(rng):
@@ -129,7 +148,7 @@ def table_without_rules(rng, rows):
     return pd.DataFrame({j: kinds[rng.integers(len(kinds))](z[:, j]) for j in range(width)})
 
 
-@pytest.mark.parametrize("rows", [30, 300, 3000])
+@pytest.mark.parametrize("rows", [30, 300, pytest.param(3000, marks=pytest.mark.slow)])
 def test_tables_without_rules_seldom_get_one_between_columns(rows):
     tables = (table_without_rules(np.random.default_rng(i), rows) for i in range(50))
     assert sum(bool(found(table)[0].relations) for table in tables) <= 1

@@ -31,7 +31,7 @@ TRIES_FOR_A_ROW = 50_000
 
 @dataclass(frozen=True)
 class Request:
-    """The arguments of ``sample``, checked and encoded. There are ``gaps`` if they are asked for."""
+    """The arguments of ``sample``, checked and encoded. It has ``gaps`` if they are asked for."""
 
     fit: Fit
     density: RuledDensity

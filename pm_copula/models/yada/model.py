@@ -56,8 +56,8 @@ class YADA(Classifier):
     temperature : float or "auto", default "auto"
         What ``log_density`` is divided by before Bayes' rule; chosen by held-out log loss.
     components : int or "auto", default "auto"
-        The components of each class; 1 is the paper's Gaussian copula on each class's marginals. With
-        ``"auto"``, held-out rows choose them, and a table that one copula fits gets one.
+        The components of each class; 1 is the paper's Gaussian copula on each class's marginals.
+        With ``"auto"``, held-out rows choose them, and a table that one copula fits gets one.
     tails : str or pair of str, optional
         The left and right tails beyond the data: ``"gaussian"``, ``"exponential"``,
         ``"lognormal"`` or ``"power"``. By default kernel estimates have the last, and empirical

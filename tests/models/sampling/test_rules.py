@@ -253,6 +253,16 @@ def test_the_heaped_column_of_an_order_keeps_its_heaps(side):
     assert (drawn["offer"] % 100 == 0).mean() == pytest.approx(np.mean(offer % 100 == 0), abs=0.04)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_part_of_a_whole_keeps_its_shape_and_is_often_all_of_it(seed):
+    rng = np.random.default_rng(seed)
+    due = rng.uniform(50, 1000, N).round(2)
+    paid = (due * np.where(rng.random(N) < 0.4, 1, rng.random(N))).round(2)
+    drawn = synthetic(pmc.YADA(components=1).fit(pd.DataFrame({"due": due, "paid": paid})))
+    assert drawn["paid"].between(0, drawn["due"]).all() and distance(drawn["paid"], paid) < 0.06
+    assert (drawn["paid"] == drawn["due"]).mean() == pytest.approx(np.mean(paid == due), abs=0.04)
+
+
 def test_copies_of_a_few_people_make_no_heap():
     table = pd.DataFrame(np.random.default_rng(0).lognormal(10, 1, (N, 2)).round(2))
     assert "heaps" not in repr(pmc.YADA(components=1).fit(pd.concat([table, *[table.head(3)] * 5])))
@@ -307,6 +317,7 @@ def test_a_given_cell_is_met_by_the_others():
     np.testing.assert_allclose(*shares, atol=0.04)
 
 
+@pytest.mark.slow
 def test_classes_keep_their_shares_and_their_levels():
     table = table_of("places").join(table_of("chains").drop(columns="x"))
     model = pmc.YADA(components=1).fit(table, "region")
@@ -318,7 +329,8 @@ def test_classes_keep_their_shares_and_their_levels():
     )
 
 
-def test_every_row_is_checked_and_dask_finds_the_same_rules(monkeypatch):
+@pytest.mark.slow
+def test_dask_finds_the_same_rules(monkeypatch):
     monkeypatch.setattr(source, "POOL_ROWS", (300, 300))
     cases = ("stays", "difference", "places", "step")
     table = pd.concat(
@@ -333,10 +345,3 @@ def test_every_row_is_checked_and_dask_finds_the_same_rules(monkeypatch):
     model = pmc.YADA(components=1).fit(table)
     assert repr(lazy) == repr(model) and "start < end" in repr(model)
     pd.testing.assert_frame_equal(*(synthetic(m, 20).astype(object) for m in (lazy, model)))
-    for row in range(4):
-        flawed = table.copy()
-        flawed.loc[row, ["end", "profit", "height", "a"]] = START - days(1), 1e3, 0.5, 251
-        said = repr(pmc.YADA(components=1).fit(flawed))
-        assert not any(
-            rule in said for rule in ("start <", "revenue =", "s height", "steps of 250")
-        )

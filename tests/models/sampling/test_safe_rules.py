@@ -262,7 +262,7 @@ def test_scores_describe_the_free_columns_and_give_back_the_table(of_visits, vis
     assert list(scores["feature"]) == list(of_visits.encode(rows)["feature"])
     assert "end - start" in of_visits.correlation_["feature"] and "total" not in scores["feature"]
     assert of_visits.kinds_["total"] == "worked out"
-    pd.testing.assert_frame_equal(of_visits.from_scores(scores, True), rows)
+    pd.testing.assert_frame_equal(of_visits.from_scores(scores, True), rows, check_names=False)
 
 
 def test_confidence_flags_one_in_twenty_where_a_level_fixes_cells(model, stays):
@@ -281,6 +281,7 @@ def test_a_row_that_breaks_a_rule_has_low_confidence(stays):
         np.testing.assert_allclose(model.predict_proba(broken).sum("category"), 1)
 
 
+@pytest.mark.slow
 def test_predictions_keep_what_a_worked_out_cell_says(rng):
     y, town = rng.random(2 * N) < 0.5, rng.integers(4, size=2 * N)
     town += 4 * (y ^ (rng.random(2 * N) < 0.15))

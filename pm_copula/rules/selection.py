@@ -13,6 +13,7 @@ from pm_copula.closed_form.core.arrays import Array, Mask
 from pm_copula.data.column import Column
 from pm_copula.rules.candidates import BLURRED_ROWS, blurred, resized
 from pm_copula.rules.flags import OneFlag
+from pm_copula.rules.heaps import Catchments
 from pm_copula.rules.identities import Identity
 from pm_copula.rules.lookups import Blank, Lookup
 from pm_copula.rules.orders import Order, is_wide
@@ -136,10 +137,13 @@ class Selection:
         rule.fill(cells, shapes)
         if rule.unsettled(cells).any(axis=1).sum() >= MOST_LOST * known.sum():
             return np.inf
-        if isinstance(rule, Order) and is_wide(cells[:, width], cells[:, target]):
+        wide = isinstance(rule, Order) and is_wide(cells[:, width], cells[:, target])
+        cells[:, rule.inputs] = blurred(cells[:, rule.inputs], jointly=True)
+        if isinstance(rule, Order) and wide:
+            onto = Catchments.onto(self.columns[target], rule.exact_target(cells)[known])
+            shapes[target] = replace(shapes[target], catchments=onto)
             # Without the rule, the rows that lack the target would not get it from a wide gap.
             known = np.ones(len(cells), bool)
-        cells[:, rule.inputs] = blurred(cells[:, rule.inputs], jointly=True)
         cells[:, target] = np.nan
         rule.fill(cells, shapes)
         kept = ~rule.broken(cells)
@@ -151,11 +155,16 @@ class Selection:
 
 def _distance(new: Array, real: Array, column: Column) -> float:
     """Return the greatest difference of two cdfs, or of shares, over its usual sampling error."""
-    new, real = (np.sort(x[~np.isnan(x)]) for x in (new, real))
-    if len(new) == 0:
+    if np.isnan(new).all():
         return np.inf
-    both = np.unique(np.r_[new, real])
-    gap = np.subtract(*(np.searchsorted(x, both, "right") / len(x) for x in (new, real)))
+    gap = cdf_gaps(new, real)
     gap = np.diff(gap, prepend=0) if column.unordered else gap
     # The blurred rows have a sampling error of their own.
-    return abs(gap).max() / np.sqrt(1 / len(real) + 4 / BLURRED_ROWS)
+    return abs(gap).max() / np.sqrt(1 / np.sum(~np.isnan(real)) + 4 / BLURRED_ROWS)
+
+
+def cdf_gaps(first: Array, second: Array) -> Array:
+    """Return the differences of two samples' cdfs, at each of their values."""
+    samples = [np.sort(x[~np.isnan(x)]) for x in (first, second)]
+    both = np.union1d(*samples)
+    return np.subtract(*(np.searchsorted(x, both, "right") / len(x) for x in samples))

@@ -40,8 +40,6 @@ NODES = 1.5 * np.sinh(np.linspace(-1, 1, 1201) * np.arcsinh(40 / 1.5))
 INDEPENDENT_ROWS = 0.5
 RAKING_ROUNDS = 40
 LEAST_SHARE = 1e-100
-# This share of a marginal stays where it is, which keeps a moved cdf rising in floating point.
-UNMOVED = 1e-4
 
 # The orders of the Hermite polynomials in which a mean score is expanded.
 ORDERS = np.arange(1, 61)
@@ -111,20 +109,11 @@ class Margins:
         return normal
 
     def from_normal(self, normal: Array) -> Array:
-        """Undo ``to_normal``."""
+        """Undo ``to_normal``. Infinite ends stay infinite."""
         scores = normal.copy()
-        for j in self._tables:
-            scores[:, j] = self.of_column(j, normal[:, j])
-        return scores
-
-    def of_column(self, j: int, normal: Array) -> Array:
-        """Undo it in one column. Infinite ends stay infinite."""
-        return np.where(np.isinf(normal), normal, np.interp(normal, self._tables[j], NODES))
-
-    def log_density(self, place: int, scores: Array) -> Array:
-        """Return the density of the scores of one of the ``columns``."""
-        terms = normal_logpdf(self._standard(place, scores)) - np.log(self.sd[:, place])
-        return log_sum(self.log_weight + terms)
+        for j, table in self._tables.items():
+            scores[:, j] = np.interp(normal[:, j], table, NODES)
+        return np.where(np.isinf(normal), normal, scores)
 
     def moved(self, reading: Reading, source: Index) -> Reading:
         """Move each normal score to the place that has the same cdf under the mixture."""
@@ -133,7 +122,8 @@ class Margins:
         lower, upper = map(self.from_normal, normal)
         for place, j in enumerate(self.columns):
             exact = normal[0][:, j] == normal[1][:, j]
-            own = self.log_density(place, lower[exact, j])
+            z = self._standard(place, lower[exact, j])
+            own = log_sum(self.log_weight - np.log(self.sd[:, place]) + normal_logpdf(z))
             log_slope[exact, source[j]] += normal_logpdf(normal[0][exact, j]) - own
         if box := cases.box:
             box = replace(box, lower=lower[:, box.columns], upper=upper[:, box.columns])
@@ -143,17 +133,13 @@ class Margins:
 
 @dataclass(frozen=True)
 class MovedScores(CopulaScores):
-    """The ``normal`` scores, moved to the ``margins`` of each class's mixture.
+    """Scores that have the ``margins`` of each class's mixture, which so gives only a copula."""
 
-    So the mixture gives only a copula. ``marginals`` approximates both steps in one, for PyMC.
-    """
-
-    normal: CopulaScores = field(kw_only=True)
     margins: tuple[Margins | None, ...] = field(kw_only=True)
 
     def read(self, rows: Rows) -> Callable[[int], Reading]:
         """Return the rows as each class reads them."""
-        normal = self.normal.read(rows)
+        normal = super().read(rows)
 
         def of_class(k: int) -> Reading:
             margins = self.margins[k]
@@ -165,11 +151,7 @@ class MovedScores(CopulaScores):
         """Turn complete cases into features."""
         if margins := self.margins[k]:
             cases = replace(cases, scores=margins.to_normal(cases.scores))
-        return self.normal.values(cases, rows, k)
-
-    def within(self, low: Array, high: Array) -> "MovedScores":
-        """Read each missing feature as lying in its closed range."""
-        return replace(self, normal=self.normal.within(low, high))
+        return super().values(cases, rows, k)
 
 
 def as_density(
@@ -186,40 +168,12 @@ def as_density(
         each.append(SequentialMixture(**_fields(mixture)))
         margins.append(own)
     if any(margins):
-        moved = replace(scores, marginals=_moved(scores.marginals, margins))
-        scores = MovedScores(**_fields(moved), normal=scores, margins=tuple(margins))
+        scores = MovedScores(**_fields(scores), margins=tuple(margins))
     return MixtureDensity(scores, tuple(each))
 
 
 def _fields(record: Mixture | CopulaScores) -> dict:
     return {name: getattr(record, name) for name in record.__dataclass_fields__}
-
-
-def _moved(marginals: ClassMarginals, margins: list[Margins | None]) -> ClassMarginals:
-    """Return marginals whose scores are the moved ones, at every knot and point mass."""
-    layout, curve, masses = marginals.layout, marginals.curve, marginals.masses.copy()
-    curve = curve and replace(curve, cdf=curve.cdf.copy(), pdf=curve.pdf.copy())
-    smooth = np.flatnonzero(~layout.discrete).tolist()
-    for k, own in enumerate(margins):
-        if own is None:
-            continue
-        for place, j in enumerate(own.columns.tolist()):
-            atoms, old, new = np.isfinite(layout.atoms[j]), marginals.masses[k, j], masses[k, j]
-            low, high = (own.of_column(j, end[k, j, atoms]) for end in marginals.atom_intervals)
-            new[atoms] += (1 - UNMOVED) * (ndtr(high) - ndtr(low) - old[atoms])
-            if curve is None or j not in smooth:
-                continue
-            new[-1] = 1 - new[atoms].sum()
-            row = k * len(smooth) + smooth.index(j)
-            cdf, pdf = curve.cdf[row], curve.pdf[row]
-            is_below = layout.atoms[j] < curve.knots[row, :, None]
-            below = is_below @ old + old[-1] * cdf
-            score = own.of_column(j, normal_score(below, 1 - below))
-            below += (1 - UNMOVED) * (ndtr(score) - below)
-            cdf[:] = np.where(np.isin(cdf, (0, 1)), cdf, (below - is_below @ new) / new[-1])
-            ratio = np.exp(normal_logpdf(score) - own.log_density(place, score))
-            pdf *= old[-1] / new[-1] * (UNMOVED + (1 - UNMOVED) * ratio)
-    return replace(marginals, masses=masses, curve=curve and curve.with_tails(curve.tails))
 
 
 def _spelt_out(fitted: Mixture, marginals: ClassMarginals, k: int) -> tuple[Mixture, Margins]:

@@ -143,14 +143,14 @@ def test_an_earlier_mixture_draws_from_its_density(saved):
         np.testing.assert_allclose(np.exp(model.log_density(rows, label=True)), shares, atol=0.01)
 
 
-@pytest.mark.parametrize(("name", "nats"), [("mixed_yada-2", 0.02), ("mixed_classifier-2", 1e-9)])
-def test_an_earlier_mixture_has_its_density_in_pymc(saved, name, nats, interpreted):
+@pytest.mark.parametrize("name", ["mixed_yada-2", "mixed_classifier-2"])
+def test_an_earlier_mixture_has_its_density_in_pymc(saved, name, interpreted):
     import pymc as pm
 
     model, _ = saved(name)
     rows = pmc.to_frame(model.sample(30, label=True, random_seed=0))
     logp = pm.logp(model.dist(True), model.encode(rows).to_numpy()).eval()
-    np.testing.assert_allclose(logp, model.log_density(rows, label=True), atol=nats, rtol=0)
+    np.testing.assert_allclose(logp, model.log_density(rows, label=True), rtol=1e-9)
 
 
 @pytest.mark.parametrize("name", ["MBIClassifier-2", "MBIRegressor-2"])

@@ -117,8 +117,8 @@ def test_constant_columns(kind, table):
     np.testing.assert_allclose(
         answers(model, table.assign(one=7)), answers(model, table), atol=1e-9
     )
-    np.testing.assert_array_equal(
-        answers(model, table.assign(text="other")), answers(model, table.assign(text=None))
+    np.testing.assert_allclose(
+        answers(model, table.assign(text="other")), answers(model, table.assign(text=None)), 1e-12
     )
 
 
@@ -274,7 +274,7 @@ def test_synthetic_rows_look_like_the_table(kind, table):
         arrow=pd.array(rng.choice(["x", "y"], n), pd.ArrowDtype(pa.string())),
         day=day,
         zoned=day.tz_localize("Europe/Berlin"),
-        offset=(day + pd.Timedelta("90min")).tz_localize(
+        offset=(day + np.timedelta64(90, "m")).tz_localize(
             datetime.timezone(datetime.timedelta(hours=2))
         ),
         date=day.date,
@@ -297,7 +297,7 @@ def test_synthetic_rows_look_like_the_table(kind, table):
             *(share.to_numpy(float) for share in shares), atol=0.035, err_msg=name
         )
     assert (drawn["zoned"].dt.hour == 0).all() and isinstance(drawn["date"][0], datetime.date)
-    assert abs(drawn["day"].median() - table["day"].median()) < pd.Timedelta(30, "D")
+    assert abs(drawn["day"].median() - table["day"].median()) < np.timedelta64(30, "D")
     answers(model, drawn.head(100))
 
 

@@ -33,7 +33,7 @@ def normalised(values):
     return values / values.sum(axis=-1, keepdims=True)
 
 
-def likelihood(model, rows, **label):
+def tempered(model, rows, **label):
     return np.exp(model.log_density(rows, **label).values / model.temperature_)
 
 
@@ -63,7 +63,7 @@ def draws_of(values, *dims, **coords):
 )
 def test_forms_of_one_class_prior(classifier, birds, make):
     rows = birds.iloc[::40]
-    expected = normalised(likelihood(classifier, rows) * SHARES)
+    expected = normalised(tempered(classifier, rows) * SHARES)
     np.testing.assert_allclose(
         classifier.predict_proba(rows, prior=make(rows)), expected, rtol=1e-7
     )
@@ -78,7 +78,7 @@ def test_a_table_of_priors_is_lined_up_by_index_and_name(classifier, birds):
     table = pd.DataFrame(
         np.random.default_rng(0).dirichlet([1, 1, 1], len(birds)), birds.index, CLASSES
     )
-    expected = normalised(likelihood(classifier, birds) * table.to_numpy())
+    expected = normalised(tempered(classifier, birds) * table.to_numpy())
     np.testing.assert_allclose(
         classifier.predict_proba(birds, prior=table.iloc[::-1, ::-1]), expected
     )
@@ -86,7 +86,7 @@ def test_a_table_of_priors_is_lined_up_by_index_and_name(classifier, birds):
 
 def test_one_models_posterior_is_the_next_ones_prior(classifier, birds):
     first = classifier.predict(birds, random_seed=0)
-    expected = normalised(likelihood(classifier, birds) * first.closed_form["probability"].values)
+    expected = normalised(tempered(classifier, birds) * first.closed_form["probability"].values)
     for prior in (first, first.closed_form["probability"]):
         np.testing.assert_allclose(
             classifier.predict_proba(birds, prior=prior), expected, atol=1e-12
@@ -125,7 +125,7 @@ def test_bad_class_priors(classifier, birds, prior, message):
 
 def posterior_by_hand(model, rows, pdf, t):
     likelihood = np.stack(
-        [likelihood(model, rows.iloc[[i] * len(t)], target=t) for i in range(len(rows))]
+        [tempered(model, rows.iloc[[i] * len(t)], target=t) for i in range(len(rows))]
     )
     density = likelihood * pdf(t)
     return density / integrate.trapezoid(density, t)[:, None]

@@ -163,6 +163,28 @@ def test_kinds_override_what_is_found():
         fitted("rating", kinds={"y": "categorical"})
 
 
+@pytest.mark.parametrize("kind", REGRESSORS)
+def test_bounds_hold_under_any_prior(kind):
+    rng = np.random.default_rng(0)
+    y = rng.uniform(25, 45, 200)
+    model = kind(bounds=(20, 50)).fit(y[:, None] + rng.normal(0, 2, (200, 2)), y)
+    for prior in (None, "fitted", stats.norm(35, 40)):
+        idata = model.predict([[0, 0], [70, 70]], prior=prior, interval=0.999, random_seed=0)
+        for values in (
+            idata.posterior["target"],
+            *(idata.closed_form[e] for e in ("lower", "upper")),
+        ):
+            assert values.min() >= 20 and values.max() <= 50
+    assert idata.closed_form["upper"][1] > 49
+    assert pmc.to_frame(model.sample(500, random_seed=0))["label"].between(20, 50).all()
+
+
+@pytest.mark.parametrize("bounds", [(0, 3), (5, 0), 100, {"y": (0, 100)}])
+def test_bad_bounds(bounds):
+    with pytest.raises((ValueError, TypeError), match="bounds"):
+        fitted("rating", bounds=bounds)
+
+
 def test_an_evenly_spread_target_may_go_beyond_its_training_range():
     y = np.linspace(200, 300, 500)
     X = y[:, None] + np.random.default_rng(0).normal(0, 1, (500, 2))

@@ -95,8 +95,9 @@ class Recoding:
             own[rule.column].append(rule)
         among = {rule.source: rule.keys for rule in self.of_kind(Lookup) if rule.complete}
         sums = {rule.priority[0] for rule in self.of_kind(Identity) if rule.is_sum}
+        is_open = sums | {order.gap for order in self.of_kind(Order)}
         return [
-            Shape(column, self.modelled.get(j, column), own[j], among.get(j), j in sums)
+            Shape(column, self.modelled.get(j, column), own[j], among.get(j), j in is_open)
             for j, column in enumerate(self.columns)
         ]
 
@@ -136,7 +137,7 @@ class Recoding:
         return [[j for j in self.free if depth[j] == stage] for stage in range(deepest + 1)]
 
     def filled(self, known: Array, drawn: Array, shapes: Sequence[Shape]) -> Array:
-        """Fill in the free cells from ``drawn``, where no rule settles them, and then the others."""
+        """Take the free cells that no rule settles from ``drawn``, and work out the others."""
         cells = known.copy(order="F")
         for stage in self.stages:
             cells[:, stage] = np.where(np.isnan(cells[:, stage]), drawn[:, stage], cells[:, stage])

@@ -277,7 +277,7 @@ class _Chain:
     @cached_property
     def _prior(self) -> Prior:
         rows, rank = self.training.scores.shape
-        return Prior(LIGHT_BORROWING, rank / (2 * (rank + rows)))
+        return Prior(LIGHT_BORROWING, (rank / (rank + rows)) ** 2)
 
     def _statistics(self, *sums: Array) -> ComponentSums:
         training = self.training

@@ -1,8 +1,9 @@
 """A mixture of normal or t components over scores, each with its own shares of flagged levels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from scipy.special import ndtri
@@ -73,6 +74,13 @@ class Mixture:
         count, none = np.array([rows], float), np.zeros(0, np.intp)
         parts = mean[None], covariance[None], np.zeros((1, 0)), count, count + len(mean)
         return cls(np.zeros(1), *parts, np.zeros(1, np.intp), none, df=df)
+
+    @classmethod
+    def stacked(cls, mixtures: Sequence[Self]) -> Self:
+        """Return the components of like mixtures side by side, to be measured all at once."""
+        names = "log_weight", *OF_COMPONENTS
+        parts = {name: np.concatenate([getattr(m, name) for m in mixtures]) for name in names}
+        return replace(mixtures[0], **cast(Any, parts))
 
     def __len__(self) -> int:
         return len(self.log_weight)

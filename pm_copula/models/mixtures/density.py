@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import chdtrc
 
-from pm_copula.closed_form.core.arrays import Array, Index, Mask, blocks, log_sum
+from pm_copula.closed_form.core.arrays import BLOCK_CELLS, Array, Index, Mask, blocks, log_sum
 from pm_copula.closed_form.core.gaussian import Gaussian
 from pm_copula.closed_form.latent.cases import Cases
 from pm_copula.closed_form.latent.mixture import Mixture
@@ -63,13 +63,22 @@ class MixtureDensity:
     @property
     def cells_per_row(self) -> int:
         """About how many numbers it takes to score a row."""
-        components = max(map(len, self.mixtures))
+        components = len(self._stack) if self._stack else max(map(len, self.mixtures))
         return TEMPORARIES * (len(self.scores.coding.source) + components) + len(self.mixtures)
 
     @property
     def method(self) -> str:
         """How log densities treat point masses."""
         return max(self.mixtures, key=len).method(self.scores.intervals)
+
+    @cached_property
+    def _stack(self) -> Mixture | None:
+        """All classes' components, where they read a row alike and are small enough to copy."""
+        first = self.mixtures[0]
+        is_small = sum(mixture.covariance.size for mixture in self.mixtures) <= BLOCK_CELLS
+        are_alike = all(mixture.subspace is first.subspace for mixture in self.mixtures)
+        is_useful = len(self.mixtures) > 1 and self.scores.is_shared and is_small and are_alike
+        return Mixture.stacked(self.mixtures) if is_useful else None
 
     @cached_property
     def _is_given(self) -> tuple[Mask, Mask]:
@@ -128,7 +137,9 @@ class MixtureDensity:
             reading, classes = self.scores.read(part), range(len(self.mixtures))
             if all(_is_empty(reading(k).cases) for k in classes):
                 raise ValueError(NO_ROWS_IN_RANGE)
-            if exact:
+            # Only one component can take its intervals more exactly than one at a time.
+            is_better = exact and reading(0).cases.box and min(map(len, self.mixtures)) == 1
+            if is_better or self._of_given or any(_is_empty(reading(k).cases) for k in classes):
                 return np.column_stack([self._in_class(reading(k), k) for k in classes])
             return self.by_tails([reading(k) for k in classes])(self.mixtures[0].df)
 
@@ -147,6 +158,12 @@ class MixtureDensity:
             joint, given = self.parabolas(readings[0])
             rough = joint.rough()
             return lambda df: rough.log_density(scores, df) - interpolated(given.table(df), scores)
+        if self._stack:
+            terms, slope = self._stack.terms(readings[0].cases), readings[0].log_slope.sum(axis=1)
+            edges = np.cumsum([len(mixture) for mixture in self.mixtures])[:-1]
+            return lambda df: np.column_stack(
+                [slope + log_sum(own, axis=0) for own in np.split(terms.at(df), edges)]
+            )
         each = [m.terms(reading.cases) for m, reading in zip(self.mixtures, readings, strict=True)]
         slopes = np.column_stack([reading.log_slope.sum(axis=1) for reading in readings])
         return lambda df: slopes + np.column_stack([log_sum(t.at(df), axis=0) for t in each])

@@ -49,20 +49,18 @@ FEW_ROWS = 150
 
 
 class Thoroughness(NamedTuple):
-    """The ``runs`` of a mixture, and its ``sweeps``; one component may take up to ``most_sweeps``.
-
-    In all, a fit may draw so many hidden ``cells``.
-    """
+    """A mixture's ``runs`` and ``sweeps``, and the hidden ``cells`` that a fit may draw in all."""
 
     runs: int
     sweeps: int
-    most_sweeps: int
     cells: float
 
 
-SEARCHING = Thoroughness(3, 3, 8, 2e5)
-CALIBRATING = Thoroughness(4, 6, 16, 5e5)
-FINAL = Thoroughness(10, 20, 300, 4e6)
+SEARCHING = Thoroughness(3, 3, 3e5)
+CALIBRATING = Thoroughness(4, 5, 4e5)
+FINAL = Thoroughness(10, 20, 6e6)
+# Beside its cells, a sweep costs as much as so many for each column, and four times that once.
+COLUMN_CELLS = 750
 # Averaging runs gains more than converging each, so the steps are few.
 EM_STEPS = 5
 # The final mixture has fewer runs where it would pass this many components.
@@ -71,6 +69,7 @@ MOST_AVERAGED = 400
 MOST_AVERAGED_TARGETS = 128
 # A chain forgets its past at about the square of the share of the scores that the rows reveal.
 LEAST_SWEEPS = 3
+MOST_SWEEPS = 400
 MOST_CHAINS = 8
 
 
@@ -121,16 +120,16 @@ class Learner:
         return self._runs[components]
 
     def _one(self) -> em.Runs:
-        training, (_, sweeps, most, cells) = self._arranged, self.thoroughness
-        affordable = cells / (1 + sum(len(part.rows) for part in training.latent))
-        wanted = min(most, sweeps / max(training.information, 0.01) ** 2)
+        training, (_, sweeps, cells) = self._arranged, self.thoroughness
+        affordable = cells / _sweep_cells(training, 1)
+        wanted = min(MOST_SWEEPS, sweeps / max(training.information, 0.01) ** 2)
         sweeps = int(max(min(wanted, affordable), LEAST_SWEEPS))
         chains = min(affordable / sweeps, MOST_CHAINS * (1 - training.information) + 1)
         chains = max(int(chains), 1) if self.thoroughness is FINAL else 1
         return em.one_component(training, em.Effort(chains, 0, sweeps))
 
     def _many(self, components: int) -> em.Runs:
-        training, (runs, sweeps, _, cells) = self._arranged, self.thoroughness
+        training, (runs, sweeps, cells) = self._arranged, self.thoroughness
         classes = len(training.labels)
         people = np.bincount(self.training.classes, self.training.weighted.person, classes)
         sizes = components * (np.ones(classes) if self.even else people / people.max())
@@ -139,7 +138,7 @@ class Learner:
         )
         most = MOST_AVERAGED_TARGETS if self.training.schema.has_target else MOST_AVERAGED
         runs = int(np.clip(most // sizes.max(), SEARCHING.runs, runs))
-        affordable = cells / runs / (1 + sum(len(part.rows) for part in training.latent))
+        affordable = cells / _sweep_cells(training, runs)
         effort = em.Effort(runs, EM_STEPS, int(np.clip(affordable, min(2, sweeps), sweeps)))
         start = self._runs.get(1) or replace(self, thoroughness=SEARCHING, _runs={}).runs(1)
         subspace = None
@@ -166,6 +165,11 @@ class Learner:
         sums = source.reduce(partial(_class_moments, self.scores))
         self._runs[1] = self.runs(1).with_moments(sums)
         return replace(self.density(setting), design_effect=self.training.sampling.design_effect)
+
+
+def _sweep_cells(training: Training, runs: int) -> int:
+    cells = sum(len(part.rows) for part in training.latent)
+    return runs * cells + COLUMN_CELLS * (len(training.latent) + 4)
 
 
 def own_cases(scores: ScoreMap, rows: Rows) -> Cases:

@@ -1,7 +1,7 @@
 """The one search: coordinate descent on the held-out loss of some of the training rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -29,8 +29,12 @@ from pm_copula.models.training import TrainingRows
 
 BORROWINGS = (0.003, 0.05, 0.3, 1.5, 8.0, 60.0)
 RIDGES = (1e-4, 0.003, 0.02, 0.08, 0.25, 0.55, 0.9)
-# Searches start in the middle of the grids, and rows that are too few to hold out stay cautious.
-MIDDLE = 1.5, 0.08
+# Where the searches start. A ridge biases correlations, so a density of the features starts with
+# little, and takes more only for so many nats a row.
+FOR_LABELS = 1.5, 0.08
+FOR_FEATURES = 1.5, 0.003
+LEAST_ROW_GAIN = 0.005
+# For rows that are too few to hold any out.
 CAUTIOUS = 8.0, 0.55
 
 
@@ -97,20 +101,23 @@ class Search:
     def _loss(self, tables: Sequence[Array]) -> Loss:
         return self.held_out.loss(tables, self.mixtures.of_features, self.mixtures.power)
 
-    def _descended(self, names: Sequence[str], sizes: Sequence[int], start: Setting) -> Choice:
+    def _descended(self, names: Sequence[str], sizes: Sequence[int]) -> Choice:
+        """Descend from the first marginals and size, and from tails of middling weight."""
+        dfs, of_features = self.mixtures.dfs, self.mixtures.of_features
+        borrowing, ridge = FOR_FEATURES if of_features else FOR_LABELS
+        start = names[0], sizes[0], borrowing, ridge, dfs[len(dfs) // 2]
         # One component of one class has nothing to borrow from.
-        borrowings = [start.borrowing] if sizes[0] == 1 == self.classes else BORROWINGS
-        grids = names, sizes, borrowings, RIDGES, self.mixtures.dfs
+        borrowings = [borrowing] if sizes[0] == 1 == self.classes else BORROWINGS
+        gain = max(LEAST_GAIN, LEAST_ROW_GAIN * of_features * sum(map(len, self.held_out.folds)))
         loss = cache(lambda *point: self.loss(Setting(*point)))
-        end = descend(lambda *point: loss(*point).total, grids, astuple(start))
+        grids = names, sizes, borrowings, RIDGES, dfs
+        end = descend(lambda *point: loss(*point).total, grids, start, gain)
         return Choice(Setting(*end), loss(*end))
 
     def single(self) -> Choice:
         """Choose the best setting of one component."""
         names = list(self.mixtures.marginals)[: 1 if is_costly(self.training) else None]
-        dfs = self.mixtures.dfs
-        starts = [Setting(name, 1, *MIDDLE, dfs[len(dfs) // 2]) for name in names]
-        return least([self._descended([start.marginals], [1], start) for start in starts])
+        return least([self._descended([name], [1]) for name in names])
 
     def several(self, first: str) -> Choice | None:
         """Choose the best setting of several components, from the marginals named ``first``."""
@@ -121,9 +128,7 @@ class Search:
         scores = self._prepared(names[0])[0][0].scores
         if not (sizes := self.mixtures.sizes(self.source, self.training, scores)):
             return None
-        dfs = self.mixtures.dfs
-        start = Setting(names[0], sizes[0], *MIDDLE, dfs[len(dfs) // 2])
-        return self._descended(names, sizes, start)
+        return self._descended(names, sizes)
 
     def _grown(self, setting: Setting) -> Setting:
         """Carry a setting from the folds to the whole table, which has more rows.

@@ -54,7 +54,10 @@ def test_the_rows_space_gives_the_answers_of_full_matrices(kind, monkeypatch, tm
             model.state_.density.estimate.moments.wide
             and not full.state_.density.estimate.moments.wide
         )
-        for found, wanted in zip(answers(model, new, covariate[30:]), expected, strict=True):
+        # Joined fits have the same parameters, but a temperature from their parts.
+        same = slice(None if model is models[0] else 1, None)
+        pairs = zip(answers(model, new, covariate[30:]), expected, strict=True)
+        for found, wanted in list(pairs)[same]:
             np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-6)
 
     ours, theirs = (pmc.to_frame(m.sample(2000, random_seed=0)) for m in (models[0], full))

@@ -12,9 +12,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pm_copula.data.frames import as_frame, as_series, check_one_label
 from pm_copula.models.base import Model
-from pm_copula.models.evaluation.metrics import POINTS
 from pm_copula.models.copula_classifier import CopulaClassifier
 from pm_copula.models.copula_regressor import CopulaRegressor
+from pm_copula.models.evaluation.metrics import POINTS
 from pm_copula.models.linear.mbi import MBIClassifier, MBIRegressor
 from pm_copula.models.yada.model import YADA
 

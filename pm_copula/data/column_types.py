@@ -217,6 +217,8 @@ def _extremes(values: np.ndarray, names: list[Hashable]) -> Array:
 def _bounded(column: Column, bounds: Any) -> Column:
     if bounds is None:
         return column
+    if isinstance(bounds, Mapping):
+        raise TypeError(f"The bounds of {column.name!r} must be a pair (lower, upper), not a dict.")
     ends = tuple(None if end is None else column.encode_one(end) for end in np.ravel(bounds))
     low, high = as_limits(ends)  # type: ignore[arg-type]
     if column.profile[0] < low or column.profile[-1] > high:

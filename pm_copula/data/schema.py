@@ -25,7 +25,7 @@ class Rows:
     """A table as floats, one array column for each of the schema's; NaN is missing.
 
     ``features`` keeps a table's own number type until ``take``, so reading it copies nothing.
-    Training rows may have a sampling ``weight``, and a ``group``: a number that stands for its name.
+    Training rows may have a sampling ``weight``, and a ``group``: a number for its name.
     """
 
     features: Array

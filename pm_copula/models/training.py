@@ -21,8 +21,8 @@ NOTABLE_COPIES = 0.05
 class Sampling:
     """How the training ``rows`` came about, in so far as they were not independent and alike.
 
-    ``units`` says which were held out together. With declared groups, a mean over all the rows varies
-    ``design_effect`` times as much as over independent ones.
+    ``units`` says which were held out together. With declared groups, a mean over all the rows
+    varies ``design_effect`` times as much as over independent ones.
     """
 
     rows: int
@@ -32,7 +32,7 @@ class Sampling:
 
 @dataclass(frozen=True)
 class TrainingRows:
-    """Independent ``rows``, each with a random ``key``, its ``person``, and the ``unit`` for folds."""
+    """Independent ``rows``, each with a random ``key``, a ``person``, and a ``unit`` for folds."""
 
     schema: Schema
     rows: Rows

@@ -1,4 +1,4 @@
-"""``groups=``, ``weights=`` and the units that are found, against simulations with a known truth."""
+"""``groups=``, ``weights=`` and the units that are found, against a simulated truth."""
 
 import dask.dataframe as dd
 import numpy as np
@@ -163,7 +163,7 @@ def test_very_few_groups(kind, groups):
 
 
 def drawn_share(model, rows, rng):
-    """Draw the second class's share under the model of ``observe``, by 200 chains of Gibbs sampling."""
+    """Draw the second class's share under the model of ``observe``, by Gibbs sampling."""
     cells = model.state_.errors.verdicts.cells(2)
     cell = cells.locate(model.log_density(rows).values / model.temperature_)
     counts = np.bincount(cell, minlength=cells.counts.shape[1])

@@ -27,7 +27,7 @@ LEAST_TRAITS = 30
 # often as chance would have it.
 LEAST_TURNS = 0.2
 MOST_CHANGES = 0.05
-# Heaps and uneven density make some clumps anywhere. They count if this share of the rows is in one.
+# Heaps and uneven density make some clumps anywhere. They count from this share of the rows.
 LEAST_CLUMPED = 0.25
 # A larger clump is a cluster of the population, and not one unit.
 LARGEST_CLUMP = 30
@@ -47,7 +47,7 @@ RESEMBLANCE = 4.0
 
 
 def people(values: Array, groups: Array | None = None) -> Index:
-    """Join the rows of each declared group, or else rows that share rare values in several columns."""
+    """Join the rows of each declared group, or else those that share several rare values."""
     if groups is not None:
         return np.unique(groups, return_inverse=True)[1]
     rows = len(values)
@@ -103,7 +103,7 @@ def by_trait(values: Array, numeric: Mask) -> Index:
 
 
 def connected(rows: int, first: Index, second: Index) -> Index:
-    """Number the sets of rows that links from ``first`` to ``second`` join."""
+    """Number the sets of rows that are linked, from ``first`` to ``second``."""
     if len(first) == 0:
         return np.arange(rows)
     from scipy.sparse import coo_array, csgraph
@@ -121,7 +121,7 @@ def joined(*units: Index) -> Index:
 
 
 def whole(person: Index, run: Index, position: Index) -> Index:
-    """Move all of a person's rows to the run of the first. Joining the runs could chain them all."""
+    """Move a person's rows to the run of the first. Joining the runs could chain them all."""
     order = np.lexsort([position, person])
     first = order[np.flatnonzero(np.diff(person[order], prepend=-1))]
     return np.unique(run[first][person], return_inverse=True)[1]
@@ -169,7 +169,7 @@ def _are_clumped(by_class: list[Array]) -> bool:
     if sum(_is_jump(radius).any(axis=1).sum() for radius in radii) < least:
         return False
     each = zip(probes, radii, by_class, strict=True)
-    return sum(_is_clear_jump(*parts).any(axis=1).sum() for parts in each) >= least
+    return bool(sum(_is_clear_jump(*parts).any(axis=1).sum() for parts in each) >= least)
 
 
 def _neighbours(rows: int) -> int:
@@ -251,7 +251,7 @@ def runs(points: Array, classes: Index, position: Index) -> Index:
 
 def _run_count(by_class: list[Array], products: Array) -> int | None:
     """Return the most runs that outlast the ``products`` of consecutive rows, if any do."""
-    # The other columns may follow a sorted one in any curve, so only a brief resemblance is a unit's.
+    # Other columns may follow a sorted one in any curve, so only a brief resemblance counts.
     is_sorted = _is_monotone(by_class) & (products.mean(axis=0) > 0.5)
     counts = RUNS[:1] if is_sorted.any() else RUNS
 

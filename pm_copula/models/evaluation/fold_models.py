@@ -31,7 +31,7 @@ LEAST_SCATTER_LEFT = 1e-4
 
 @dataclass(frozen=True)
 class LeftOut(LinearDensity):
-    """A density that is asked about its own training rows, and answers as if it had not seen each."""
+    """A density that answers for each of its own training rows as if it had not seen it."""
 
     def at_classes(self, rows: Rows, values: Array) -> AtClasses:
         """Measure each row from each class, without that row."""

@@ -103,7 +103,7 @@ def by_trait(values: Array, numeric: Mask) -> Index:
 
 
 def connected(rows: int, first: Index, second: Index) -> Index:
-    """Number the sets of rows that are linked, from ``first`` to ``second``."""
+    """Label the sets of rows that are linked, from ``first`` to ``second``."""
     if len(first) == 0:
         return np.arange(rows)
     from scipy.sparse import coo_array, csgraph

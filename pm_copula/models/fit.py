@@ -1,13 +1,14 @@
 """A fitted model: one density, one temperature, and what held-out rows showed of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from pm_copula.closed_form.calibration.class_errors import ClassErrors
 from pm_copula.closed_form.calibration.distortion import Distortion
+from pm_copula.closed_form.calibration.presence import Presence
 from pm_copula.closed_form.calibration.typicality import Reference, p_values
 from pm_copula.closed_form.core.arrays import Array
 from pm_copula.closed_form.targets.quadrature import LogDensity
@@ -31,6 +32,8 @@ class Fit:
         How surprising each class's held-out rows were; none where no rows were held out.
     errors
         How the predictions of those rows erred; None to take the fit as exact.
+    presence
+        How many rows of each class had each feature.
     """
 
     density: Density
@@ -39,6 +42,7 @@ class Fit:
     surprises: tuple[Reference, ...] = ()
     errors: ClassErrors | Distortion | None = None
     sampling: Sampling | None = None
+    presence: Presence | None = field(default=None, kw_only=True)
 
     @property
     def schema(self) -> Schema:
@@ -70,8 +74,15 @@ class Fit:
         """Return the tempered likelihood at ``rows.label``."""
         return self.power * self.density.log_density(rows)
 
+    def rankable(self, rows: Rows) -> Rows:
+        """Blank the features of which a row's class had too few for held-out rows to judge."""
+        if self.presence is None or self.presence.known.all():
+            return rows
+        return only(rows, self.presence.known[strata(self.schema, rows)])
+
     def confidence(self, rows: Rows) -> dict[str, Array]:
         """Rank each row's surprise at ``rows.label`` among those of held-out rows."""
+        rows = self.rankable(rows)
         surprise, measures = self.density.typicality(rows)
         if self.surprises:
             p_value = p_values(self.surprises, strata(self.schema, rows), surprise, present(rows))
@@ -107,7 +118,7 @@ class YADAFit(Fit):
 
     def confidence(self, rows: Rows) -> dict[str, Array]:
         """Add the paper's rank of the distance among held-out rows."""
-        measures = super().confidence(rows)
+        measures, rows = super().confidence(rows), self.rankable(rows)
         empirical = measures["chi2"].copy()
         for k, reference in enumerate(self.distances):
             own = rows.classes == k

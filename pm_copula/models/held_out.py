@@ -9,6 +9,7 @@ import numpy as np
 
 from pm_copula.closed_form.calibration.class_errors import ClassErrors
 from pm_copula.closed_form.calibration.distortion import Distortion
+from pm_copula.closed_form.calibration.presence import Presence
 from pm_copula.closed_form.calibration.search import LEAST_GAIN
 from pm_copula.closed_form.calibration.temperature import (
     Candidates,
@@ -122,6 +123,10 @@ def calibrated(
     fit = replace(fit, power=power or 1.0, sampling=training.sampling)
     if not folds:
         return fit
+    classes = len(fit.schema.classes) or 1
+    # A fold's rows have all of the table's columns, where the training rows may be recoded.
+    each = [Presence.of(part.rows.features, part.classes, classes) for part, _ in folds]
+    fit = replace(fit, presence=sum(each[1:], each[0]))
     fit = replace(fit, **_references(fit, folds))
     if fit.schema.label is None:
         return fit
@@ -148,15 +153,16 @@ def calibrated(
     if len(weights) < LEAST_TARGETS or np.ptp(np.concatenate(targets)) == 0:
         return fit
     pairs = zip(others, parts, strict=True)
-    each = [replace(f, power=fit.power).target_log_likelihood(p.rows) for f, p in pairs]
-    return replace(fit, errors=Distortion.of(each, targets, weights, effect))
+    likelihoods = [replace(f, power=fit.power).target_log_likelihood(p.rows) for f, p in pairs]
+    return replace(fit, errors=Distortion.of(likelihoods, targets, weights, effect))
 
 
 def _references(fit: Fit, folds: Sequence[tuple[TrainingRows, Density]]) -> dict[str, Any]:
     """Summarise how unusual each class's held-out rows are."""
-    found = [density.typicality(part.rows) for part, density in folds]
+    rows = [fit.rankable(part.rows) for part, _ in folds]
+    found = [density.typicality(own) for own, (_, density) in zip(rows, folds, strict=True)]
     classes = np.concatenate([part.classes for part, _ in folds])
-    share = np.concatenate([present(part.rows) for part, _ in folds])
+    share = np.concatenate(list(map(present, rows)))
     weight = np.concatenate([part.rows.weights for part, _ in folds])
 
     def by_class(scores: list[Array]) -> tuple[Reference, ...]:

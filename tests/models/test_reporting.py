@@ -78,13 +78,13 @@ def test_arviz_plots(model, birds, parameters):
     assert replicated == pytest.approx(parameters.observed_data[name].mean().item(), rel=0.02)
 
 
-def test_log_likelihood_averages_to_the_log_density(model, birds, parameters):
-    if type(model) is pmc.YADA:
-        # Its density is a point estimate, which is surer than the posterior of a sex that a class
-        # has six times.
-        birds = birds.drop(columns="sex")
-        model = pmc.YADA().fit(birds, "species")
-        parameters = model.sample_posterior(birds, draws=200, random_seed=0)
+def test_log_likelihood_averages_to_the_log_density(model, birds):
+    # A fitted density is surer than the posterior of a component of a dozen rows, or of a sex that
+    # a class has six times.
+    options = {"components": 1} if "components" in model.get_params() else {}
+    birds = birds.drop(columns="sex") if type(model) is pmc.YADA else birds
+    model = type(model)(**options).fit(birds, model.state_.schema.label.name)
+    parameters = model.sample_posterior(birds, draws=200, random_seed=0)
     rows = birds.loc[parameters.log_likelihood["obs"]]
     label = model.state_.schema.label.name
     averaged = np.log(np.exp(parameters.log_likelihood["features"]).mean(("chain", "draw")))

@@ -10,13 +10,8 @@ LEAST_GAIN = 0.5
 Point = tuple[Any, ...]
 
 
-def descend(
-    loss: Callable[..., float],
-    grids: Sequence[Sequence[Any]],
-    start: Point,
-    gain: float = LEAST_GAIN,
-) -> Point:
-    """Walk along each grid in turn, from the last, until no step lowers the loss by ``gain``.
+def descend(loss: Callable[..., float], grids: Sequence[Sequence[Any]], start: Point) -> Point:
+    """Walk along each grid in turn, from the last, until no step lowers the loss.
 
     ``loss`` takes one value of each grid, and is called at most once for each point.
     """
@@ -30,7 +25,7 @@ def descend(
                 before = point
                 for value in values:
                     ahead = (*point[:axis], value, *point[axis + 1 :])
-                    if not loss(*point) > loss(*ahead) + gain:
+                    if not loss(*point) > loss(*ahead) + LEAST_GAIN:
                         break
                     point = ahead
                 if point != before:

@@ -55,7 +55,8 @@ def pooled(density: Any, labels: Any, first: Any, second: Any) -> Fit:
         errors = _simulated_errors(fit)
     elif first.errors and second.errors:
         errors = first.errors.pooled(second.errors, share)
-    return replace(fit, surprises=tuple(surprises), errors=errors)
+    presence = density.estimate.presence
+    return replace(fit, surprises=tuple(surprises), errors=errors, presence=presence)
 
 
 def _simulated_errors(fit: Fit) -> ClassErrors:

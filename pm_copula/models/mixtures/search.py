@@ -29,11 +29,13 @@ from pm_copula.models.training import TrainingRows
 
 BORROWINGS = (0.003, 0.05, 0.3, 1.5, 8.0, 60.0)
 RIDGES = (1e-4, 0.003, 0.02, 0.08, 0.25, 0.55, 0.9)
-# Where the searches start. A ridge biases correlations, so a density of the features starts with
-# little, and takes more only for so many nats a row.
+# The borrowing and the ridge from which the searches start.
 FOR_LABELS = 1.5, 0.08
 FOR_FEATURES = 1.5, 0.003
-LEAST_ROW_GAIN = 0.005
+# A ridge biases correlations and imputed cells, which costs a density little. So it is charged so
+# many nats a row, times its root, times the weight of the features' loss or at least the second.
+RIDGE_COST = 0.2
+LEAST_WEIGHT = 0.05
 # For rows that are too few to hold any out.
 CAUTIOUS = 8.0, 0.55
 
@@ -108,10 +110,10 @@ class Search:
         start = names[0], sizes[0], borrowing, ridge, dfs[len(dfs) // 2]
         # One component of one class has nothing to borrow from.
         borrowings = [borrowing] if sizes[0] == 1 == self.classes else BORROWINGS
-        gain = max(LEAST_GAIN, LEAST_ROW_GAIN * of_features * sum(map(len, self.held_out.folds)))
+        cost = RIDGE_COST * max(of_features, LEAST_WEIGHT) * sum(map(len, self.held_out.folds))
         loss = cache(lambda *point: self.loss(Setting(*point)))
         grids = names, sizes, borrowings, RIDGES, dfs
-        end = descend(lambda *point: loss(*point).total, grids, start, gain)
+        end = descend(lambda *x: loss(*x).total + cost * np.sqrt(x[3]), grids, start)
         return Choice(Setting(*end), loss(*end))
 
     def single(self) -> Choice:

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from pm_copula.closed_form.calibration.folds import TUNING_ROWS
+from pm_copula.closed_form.calibration.presence import Presence
 from pm_copula.closed_form.core.arrays import Array, Mask
 from pm_copula.closed_form.marginals.by_class import ClassMarginals
 from pm_copula.closed_form.marginals.layout import Counts, Layout
@@ -65,7 +66,10 @@ class Marginals:
         names = [SHARED]
         if self.smoothing == "local" and not layout.discrete.all():
             names.append(NORMAL)
-        if len(self.source.class_rows) > 1 or self.flagged.any():
+        classes = len(self.source.class_rows)
+        # A class cannot have a marginal of its own for a feature that it has hardly seen.
+        presence = Presence.of(self.training.rows.features, self.training.classes, classes)
+        if (classes > 1 and presence.known.all()) or (classes == 1 and self.flagged.any()):
             names.append(OWN)
         return {name: partial(self.scores, name) for name in ([OWN] if components == 1 else names)}
 

@@ -37,7 +37,8 @@ def test_the_rows_space_gives_the_answers_of_full_matrices(kind, monkeypatch, tm
     new = np.where(np.random.default_rng(1).random((10, 90)) < 0.1, np.nan, X[30:])
 
     def fit(rows):
-        return kind().fit(X[rows], y[rows], covariates=covariate[rows])
+        options = {"components": 1} if kind is pmc.CopulaRegressor else {}
+        return kind(**options).fit(X[rows], y[rows], covariates=covariate[rows])
 
     full = fit(slice(30))
     monkeypatch.setattr(low_rank, "MOST_FULL_COLUMNS", 50)

@@ -257,7 +257,7 @@ def test_the_heaped_column_of_an_order_keeps_its_heaps(side):
 def test_a_part_of_a_whole_keeps_its_shape_and_is_often_all_of_it(seed):
     rng = np.random.default_rng(seed)
     due = rng.uniform(50, 1000, N).round(2)
-    paid = (due * np.where(rng.random(N) < 0.4, 1, rng.random(N))).round(2)
+    paid = pd.Series(due * np.where(rng.random(N) < 0.4, 1, rng.random(N))).round(2)
     drawn = synthetic(pmc.YADA(components=1).fit(pd.DataFrame({"due": due, "paid": paid})))
     assert drawn["paid"].between(0, drawn["due"]).all() and distance(drawn["paid"], paid) < 0.06
     assert (drawn["paid"] == drawn["due"]).mean() == pytest.approx(np.mean(paid == due), abs=0.04)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from pm_copula.closed_form.core.arrays import Array, Index, Mask, divide
+from pm_copula.closed_form.core.gaussian import patterns
 from pm_copula.data.column import DOUBLE_ERROR, Column
 from pm_copula.rules.relation import Relation, confine
 from pm_copula.rules.shapes import Shape
@@ -144,6 +145,24 @@ class Identity(Relation):
         terms.sort(key=lambda term: term[0] == "-")
         equation = f"{total} = {' '.join(terms).removeprefix('+ ')}"
         return equation if self.exact else f"{equation}, up to rounding"
+
+
+def solve_jointly(rules: Sequence[Identity], cells: Array, shapes: Sequence[Shape]) -> None:
+    """Fill in what only several rules settle together, as a sum and a difference do their parts."""
+    if len(rules) < 2:
+        return
+    rows = np.flatnonzero(np.sum([rule.unsettled(cells).any(axis=1) for rule in rules], 0) > 1)
+    if len(rows) == 0:
+        return
+    weights = np.zeros((len(rules), cells.shape[1]))
+    for own, rule in zip(weights, rules, strict=True):
+        own[rule.terms] = rule.weights
+    rest = [rule.constant for rule in rules] - np.nan_to_num(cells[rows]) @ weights.T
+    for alike, missing in patterns(np.isnan(cells[rows]) & weights.any(axis=0)):
+        inverse = np.linalg.pinv(weights[:, missing])
+        is_settled = np.isclose(np.vecdot(inverse, weights.T[missing]), 1, rtol=1e-9)
+        for j, row in zip(missing[is_settled], inverse[is_settled], strict=True):
+            cells[rows[alike], j] = shapes[j].nearest(rest[alike] @ row)
 
 
 def _term(weight: float, name: str) -> str:

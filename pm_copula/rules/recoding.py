@@ -11,7 +11,7 @@ from pm_copula.closed_form.core.arrays import Array, Mask
 from pm_copula.data.column import UNSEEN, Column
 from pm_copula.data.schema import Rows, Schema
 from pm_copula.rules.heaps import Heaps
-from pm_copula.rules.identities import Identity
+from pm_copula.rules.identities import Identity, solve_jointly
 from pm_copula.rules.lookups import Blank, Lookup
 from pm_copula.rules.one_column import ColumnRule, Range
 from pm_copula.rules.orders import Order
@@ -123,6 +123,8 @@ class Recoding:
             before = missing
             for rule in self.relations:
                 rule.fill(cells, shapes or self.shapes)
+            if missing == np.isnan(cells[:, self._related]).sum():
+                solve_jointly(self.of_kind(Identity), cells, shapes or self.shapes)
         return cells
 
     @cached_property

@@ -90,6 +90,12 @@ def test_parts_are_drawn_given_their_total(summed):
     np.testing.assert_allclose(drawn[:, :3].std(axis=0), SD * np.sqrt(1 - share), rtol=0.06)
 
 
+def test_a_sum_and_a_difference_give_both_parts():
+    density = ruled(lambda a, b, c: {"a": a, "b": b, "c": c, "sum": a + b, "difference": a - b})
+    drawn = density.draw(np.random.default_rng(0), rows_of([[NAN, NAN, NAN, 3.0, -1.0]]))
+    np.testing.assert_allclose(drawn[0, :2], [1, 2])
+
+
 def test_an_upper_column_alone_has_the_density_of_the_lower_plus_the_gap():
     means, sd = np.array([[0, 1.0, 0], [5, 1.0, 0]]), np.array([4, 0.28, 1])
     density = ruled(lambda a, gap, x: {"low": a, "high": a + abs(gap), "x": x}, means, sd)

@@ -20,7 +20,7 @@ from pm_copula.data.schema import Rows, Schema
 from pm_copula.data.source import Source
 from pm_copula.models.density import Density
 from pm_copula.models.mixtures.density import MixtureDensity, Setting
-from pm_copula.models.mixtures.scores import Scores
+from pm_copula.models.mixtures.scores import ScoreMap
 from pm_copula.models.training import TrainingRows, strata
 
 MAX_COMPONENTS = 64
@@ -43,26 +43,24 @@ SEARCH_FOLDS = 4
 SEARCH_ROWS = 2_000
 # The multiplications, about a third of a second's worth, that one setting's folds may take.
 SETTING_WORK = 4e9
-# The temperature comes from fits to nine tenths of the rows; mixtures afford only four fifths.
-SINGLE_FOLDS = 10
-MIXTURE_FOLDS = 5
+# The temperature comes from fits to four fifths of the rows, or to nine tenths of few.
+FOLDS = 5
+FEW_ROWS = 150
 
 
 class Thoroughness(NamedTuple):
-    """The ``runs`` of a mixture, and its ``sweeps``; one component may take up to ``most_sweeps``.
-
-    In all, a fit may draw so many hidden ``cells``.
-    """
+    """A mixture's ``runs`` and ``sweeps``, and the hidden ``cells`` that a fit may draw in all."""
 
     runs: int
     sweeps: int
-    most_sweeps: int
     cells: float
 
 
-SEARCHING = Thoroughness(3, 3, 8, 2e5)
-CALIBRATING = Thoroughness(4, 6, 16, 5e5)
-FINAL = Thoroughness(10, 20, 300, 4e6)
+SEARCHING = Thoroughness(3, 3, 3e5)
+CALIBRATING = Thoroughness(4, 5, 4e5)
+FINAL = Thoroughness(10, 20, 6e6)
+# Beside its cells, a sweep costs as much as so many for each column, and four times that once.
+COLUMN_CELLS = 750
 # Averaging runs gains more than converging each, so the steps are few.
 EM_STEPS = 5
 # The final mixture has fewer runs where it would pass this many components.
@@ -71,6 +69,7 @@ MOST_AVERAGED = 400
 MOST_AVERAGED_TARGETS = 128
 # A chain forgets its past at about the square of the share of the scores that the rows reveal.
 LEAST_SWEEPS = 3
+MOST_SWEEPS = 400
 MOST_CHAINS = 8
 
 
@@ -99,7 +98,7 @@ class Learner:
     """
 
     training: TrainingRows
-    scores: Scores
+    scores: ScoreMap
     thoroughness: Thoroughness
     even: bool
     _runs: dict[int, em.Runs] = field(default_factory=dict)
@@ -121,16 +120,16 @@ class Learner:
         return self._runs[components]
 
     def _one(self) -> em.Runs:
-        training, (_, sweeps, most, cells) = self._arranged, self.thoroughness
-        affordable = cells / (1 + sum(len(part.rows) for part in training.latent))
-        wanted = min(most, sweeps / max(training.information, 0.01) ** 2)
+        training, (_, sweeps, cells) = self._arranged, self.thoroughness
+        affordable = cells / _sweep_cells(training, 1)
+        wanted = min(MOST_SWEEPS, sweeps / max(training.information, 0.01) ** 2)
         sweeps = int(max(min(wanted, affordable), LEAST_SWEEPS))
         chains = min(affordable / sweeps, MOST_CHAINS * (1 - training.information) + 1)
         chains = max(int(chains), 1) if self.thoroughness is FINAL else 1
         return em.one_component(training, em.Effort(chains, 0, sweeps))
 
     def _many(self, components: int) -> em.Runs:
-        training, (runs, sweeps, _, cells) = self._arranged, self.thoroughness
+        training, (runs, sweeps, cells) = self._arranged, self.thoroughness
         classes = len(training.labels)
         people = np.bincount(self.training.classes, self.training.weighted.person, classes)
         sizes = components * (np.ones(classes) if self.even else people / people.max())
@@ -139,7 +138,7 @@ class Learner:
         )
         most = MOST_AVERAGED_TARGETS if self.training.schema.has_target else MOST_AVERAGED
         runs = int(np.clip(most // sizes.max(), SEARCHING.runs, runs))
-        affordable = cells / runs / (1 + sum(len(part.rows) for part in training.latent))
+        affordable = cells / _sweep_cells(training, runs)
         effort = em.Effort(runs, EM_STEPS, int(np.clip(affordable, min(2, sweeps), sweeps)))
         start = self._runs.get(1) or replace(self, thoroughness=SEARCHING, _runs={}).runs(1)
         subspace = None
@@ -168,7 +167,12 @@ class Learner:
         return replace(self.density(setting), design_effect=self.training.sampling.design_effect)
 
 
-def own_cases(scores: Scores, rows: Rows) -> Cases:
+def _sweep_cells(training: Training, runs: int) -> int:
+    cells = sum(len(part.rows) for part in training.latent)
+    return runs * cells + COLUMN_CELLS * (len(training.latent) + 4)
+
+
+def own_cases(scores: ScoreMap, rows: Rows) -> Cases:
     """Read each row as its own class does."""
     classes = strata(scores.schema, rows)
     if scores.is_shared:
@@ -190,7 +194,7 @@ def own_cases(scores: Scores, rows: Rows) -> Cases:
     return Cases(joined("scores", parts), joined("flags", parts), joined("variance", parts), box)
 
 
-def _class_moments(scores: Scores, rows: Rows) -> tuple[Moments, ...]:
+def _class_moments(scores: ScoreMap, rows: Rows) -> tuple[Moments, ...]:
     values = own_cases(scores, rows).scores
     classes = np.where(np.isnan(rows.features).any(axis=1), -1, strata(scores.schema, rows))
     each = (classes == k for k in range(len(scores.schema.classes) or 1))
@@ -217,7 +221,7 @@ class Mixtures:
         The marginals that go only with one component.
     """
 
-    marginals: Mapping[str, Callable[[Source], Scores]]
+    marginals: Mapping[str, Callable[[Source], ScoreMap]]
     components: int | None
     dfs: tuple[float, ...]
     of_features: float
@@ -237,7 +241,7 @@ class Mixtures:
 
     def folds(self, training: TrainingRows, setting: Setting) -> list[tuple[TrainingRows, Density]]:
         """Hold out folds from fits that are nearly the final one."""
-        count = SINGLE_FOLDS if setting.components == 1 else MIXTURE_FOLDS
+        count = FOLDS * (2 if len(training) < FEW_ROWS else 1)
         count, enough = affordable(training, count, TUNING_ROWS)
         return [
             (
@@ -247,7 +251,7 @@ class Mixtures:
             for others, fold in training.splits(count, enough)
         ]
 
-    def sizes(self, source: Source, training: TrainingRows, scores: Scores) -> tuple[int, ...]:
+    def sizes(self, source: Source, training: TrainingRows, scores: ScoreMap) -> tuple[int, ...]:
         """Return the numbers of components, above one, that the rows allow."""
         people = np.bincount(training.classes, training.weighted.person).max()
         rank = len(scores.source)
@@ -290,6 +294,6 @@ def affordable(training: TrainingRows, folds: int, rows: int) -> tuple[int, int]
     share = SETTING_WORK / _work(training)
     if share >= 1:
         return folds, rows
-    return min(folds, MIXTURE_FOLDS), max(
+    return min(folds, FOLDS), max(
         int(share * min(rows, len(training))), min(rows // 2, len(training) // 2)
     )

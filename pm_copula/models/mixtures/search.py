@@ -1,7 +1,7 @@
 """The one search: coordinate descent on the held-out loss of some of the training rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from pm_copula.closed_form.calibration.search import LEAST_GAIN, descend
 from pm_copula.closed_form.core.arrays import Array
 from pm_copula.data.source import Source
 from pm_copula.models.density import Density
-from pm_copula.models.held_out import HeldOut
+from pm_copula.models.held_out import HeldOut, Loss
 from pm_copula.models.mixtures.density import Setting
 from pm_copula.models.mixtures.fitting import (
     CLASS_ROWS,
@@ -29,8 +29,12 @@ from pm_copula.models.training import TrainingRows
 
 BORROWINGS = (0.003, 0.05, 0.3, 1.5, 8.0, 60.0)
 RIDGES = (1e-4, 0.003, 0.02, 0.08, 0.25, 0.55, 0.9)
-# Searches start in the middle of the grids, and rows that are too few to hold out stay cautious.
-MIDDLE = 1.5, 0.08
+# Where the searches start. A ridge biases correlations, so a density of the features starts with
+# little, and takes more only for so many nats a row.
+FOR_LABELS = 1.5, 0.08
+FOR_FEATURES = 1.5, 0.003
+LEAST_ROW_GAIN = 0.005
+# For rows that are too few to hold any out.
 CAUTIOUS = 8.0, 0.55
 
 
@@ -38,14 +42,14 @@ class Choice(NamedTuple):
     """A ``setting``, and the ``loss`` of held-out rows under it."""
 
     setting: Any
-    loss: float
+    loss: Loss
 
 
 def least(choices: Sequence[Choice]) -> Choice:
     """Return the choice of the least loss, where a later one has to gain clearly."""
     best = choices[0]
     for choice in choices[1:]:
-        best = choice if choice.loss < best.loss - LEAST_GAIN else best
+        best = choice if choice.loss.total < best.loss.total - LEAST_GAIN else best
     return best
 
 
@@ -73,7 +77,7 @@ class Search:
             self._learners[name] = [(x, list(map(read, range(self.classes)))) for x, read in each]
         return self._learners[name]
 
-    def loss(self, setting: Setting) -> float:
+    def loss(self, setting: Setting) -> Loss:
         """Return the loss under a setting. Other tails of the last one take no new fit."""
         self.source.tick()
         normal = replace(setting, df=np.inf)
@@ -89,28 +93,31 @@ class Search:
             )
         return self._loss([table(setting.df) for table in self._measured[1]])
 
-    def loss_of(self, densities: Sequence[Density]) -> float:
+    def loss_of(self, densities: Sequence[Density]) -> Loss:
         """Return the loss of any densities, one for each fold."""
         tables = [self.held_out.table(density, number) for number, density in enumerate(densities)]
-        return self._loss(tables) if tables else 0.0
+        return self._loss(tables) if tables else Loss(0.0, 1.0, np.zeros(1))
 
-    def _loss(self, tables: Sequence[Array]) -> float:
-        return self.held_out.loss(tables, self.mixtures.of_features, self.mixtures.power).total
+    def _loss(self, tables: Sequence[Array]) -> Loss:
+        return self.held_out.loss(tables, self.mixtures.of_features, self.mixtures.power)
 
-    def _descended(self, names: Sequence[str], sizes: Sequence[int], start: Setting) -> Choice:
+    def _descended(self, names: Sequence[str], sizes: Sequence[int]) -> Choice:
+        """Descend from the first marginals and size, and from tails of middling weight."""
+        dfs, of_features = self.mixtures.dfs, self.mixtures.of_features
+        borrowing, ridge = FOR_FEATURES if of_features else FOR_LABELS
+        start = names[0], sizes[0], borrowing, ridge, dfs[len(dfs) // 2]
         # One component of one class has nothing to borrow from.
-        borrowings = [start.borrowing] if sizes[0] == 1 == self.classes else BORROWINGS
-        grids = names, sizes, borrowings, RIDGES, self.mixtures.dfs
+        borrowings = [borrowing] if sizes[0] == 1 == self.classes else BORROWINGS
+        gain = max(LEAST_GAIN, LEAST_ROW_GAIN * of_features * sum(map(len, self.held_out.folds)))
         loss = cache(lambda *point: self.loss(Setting(*point)))
-        end = descend(loss, grids, astuple(start))
+        grids = names, sizes, borrowings, RIDGES, dfs
+        end = descend(lambda *point: loss(*point).total, grids, start, gain)
         return Choice(Setting(*end), loss(*end))
 
     def single(self) -> Choice:
         """Choose the best setting of one component."""
         names = list(self.mixtures.marginals)[: 1 if is_costly(self.training) else None]
-        dfs = self.mixtures.dfs
-        starts = [Setting(name, 1, *MIDDLE, dfs[len(dfs) // 2]) for name in names]
-        return least([self._descended([start.marginals], [1], start) for start in starts])
+        return least([self._descended([name], [1]) for name in names])
 
     def several(self, first: str) -> Choice | None:
         """Choose the best setting of several components, from the marginals named ``first``."""
@@ -121,9 +128,7 @@ class Search:
         scores = self._prepared(names[0])[0][0].scores
         if not (sizes := self.mixtures.sizes(self.source, self.training, scores)):
             return None
-        dfs = self.mixtures.dfs
-        start = Setting(names[0], sizes[:2][-1], *MIDDLE, dfs[len(dfs) // 2])
-        return self._descended(names, sizes, start)
+        return self._descended(names, sizes)
 
     def _grown(self, setting: Setting) -> Setting:
         """Carry a setting from the folds to the whole table, which has more rows.
@@ -138,13 +143,13 @@ class Search:
         return replace(setting, components=count, ridge=setting.ridge / (setting.ridge + own_rows))
 
     def best(self, simplest: Choice | None = None) -> Any:
-        """Choose a mixture if it beats the ``simplest`` choice, by default one component."""
+        """Choose a mixture if it clearly beats the ``simplest`` choice, by default one component."""
         if not self.splits:
             name, df = next(iter(self.mixtures.marginals)), self.mixtures.dfs[-1]
             return simplest.setting if simplest else Setting(name, 1, *CAUTIOUS, df)
         simplest = simplest or self.single()
         several = self.several(simplest.setting.marginals)
-        if several:
-            simplest = several if self.mixtures.components else least([simplest, several])
+        if several and (self.mixtures.components or several.loss.beats(simplest.loss)):
+            simplest = several
         chosen = simplest.setting
         return self._grown(chosen) if isinstance(chosen, Setting) else chosen

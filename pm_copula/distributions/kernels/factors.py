@@ -23,7 +23,7 @@ import math
 import numpy as np
 
 from pm_copula.closed_form.core.arrays import Array
-from pm_copula.distributions.kernels.compiling import jit, jit_allocating
+from pm_copula.distributions.kernels.compiling import jit
 from pm_copula.distributions.kernels.normal import LOG_ROOT_2PI
 from pm_copula.distributions.kernels.truncated import (
     EMPTY_SUM,
@@ -31,8 +31,10 @@ from pm_copula.distributions.kernels.truncated import (
     add_term,
     between,
     draw_within,
+    inlined,
     is_gap,
     log_of_sum,
+    repeated,
     undo_update,
     update,
 )
@@ -53,12 +55,12 @@ MEAN_LEFT, MEAN_RIGHT, MEAN_PULL = range(3)
 @jit
 def _end_of_group(first: Array, start: int, n: int) -> int:
     stop = start + 1
-    while stop < n and not first[stop % len(first)]:
+    while stop < n and not first[repeated(first, stop)]:
         stop += 1
     return stop
 
 
-@jit_allocating
+@jit
 def _space(first: Array, n: int, k: int) -> tuple[Array, Array, Array]:
     """Allocate the largest group's own array, what is known of the factors, and a vector."""
     start, largest = 0, 0
@@ -73,7 +75,7 @@ def _gather(cells: tuple, start: int, stop: int, space: tuple, gaps: bool, count
     """Append a group's gaps or its other cells to its own array, and return how many it has."""
     lower, upper, _, loadings, unique, _ = cells
     group, known, _ = space
-    row, other = start % len(loadings), start % len(unique)
+    row, other = repeated(loadings, start), repeated(unique, start)
     for t in range(start, stop):
         if is_gap(lower[t], upper[t]) == gaps:
             group[count, CELL], group[count, UNIQUE] = t, unique[other]
@@ -91,7 +93,7 @@ def _gather(cells: tuple, start: int, stop: int, space: tuple, gaps: bool, count
     return count
 
 
-@jit
+@inlined
 def _project(space: tuple, i: int) -> tuple[float, float]:
     """Return the mean and variance of a cell's y, and write its covariance with the factors.
 
@@ -109,7 +111,7 @@ def _project(space: tuple, i: int) -> tuple[float, float]:
     return mean, variance
 
 
-@jit
+@inlined
 def _cavity(group: Array, i: int, mean: float, variance: float) -> tuple[float, float]:
     """Return the mean and variance of a cell's y without its own site."""
     growth = 1 / (1 - group[i, WEIGHT] * variance)
@@ -124,7 +126,7 @@ def _log_normaliser(shift: float, weight: float, mean: float, variance: float) -
     return (exponent - math.log(spread)) / 2
 
 
-@jit
+@inlined
 def _refit(space: tuple, i: int, shared: float, mean: float, variance: float, site: tuple) -> float:
     """Replace a cell's site after `_project`, and return how far that moves its y."""
     group, known, pull = space
@@ -139,7 +141,7 @@ def _refit(space: tuple, i: int, shared: float, mean: float, variance: float, si
     return slope * slope * abs(variance) + (curvature * variance) ** 2
 
 
-@jit
+@inlined
 def _confront(space: tuple, i: int, shared: float) -> tuple[Update, float, float, float, float]:
     """Compare a cell with its cavity; add the moments of its y with and without its site."""
     group = space[0]
@@ -183,10 +185,10 @@ def _from_sites(space: tuple, count: int, shared: float, weight: float, by_cells
         if weight:
             t = int(group[i, CELL])
             by_lower[t], by_upper[t], by_variance = undo_update(found, weight, 0.0, 0.0)
-            by_unique[t % len(by_unique)] += by_variance
+            by_unique[repeated(by_unique, t)] += by_variance
             for k in range(len(pull)):
                 half = weight * (found.slope * known[len(pull), k] - group[i, WEIGHT] * pull[k])
-                by_loadings[t % len(by_loadings), k] += shared * half
+                by_loadings[repeated(by_loadings, t), k] += shared * half
                 by_shared += group[i, LOADINGS + k] * half / 2
     # The sites' own integral, one at a time.
     known.fill(0.0)
@@ -201,7 +203,7 @@ def _from_sites(space: tuple, count: int, shared: float, weight: float, by_cells
     return log_p, by_shared
 
 
-@jit
+@inlined
 def _log_given(group: Array, count: int, f: float) -> float:
     """Return a group's log likelihood given its one factor, and write the slopes in its limits."""
     product, log_p = 1.0, 0.0
@@ -258,13 +260,13 @@ def _by_quadrature(
         t, scale = int(group[i, CELL]), weight * group[i, SCALE]
         by_lower[t], by_upper[t] = -scale * means[i, MEAN_LEFT], scale * means[i, MEAN_RIGHT]
         by_loading = scale * means[i, MEAN_PULL]
-        by_loadings[t % len(by_loadings), 0] += by_loading
+        by_loadings[repeated(by_loadings, t), 0] += by_loading
         by_shared += by_loading * group[i, LOADINGS] / (2 * shared)
         # Scaling a cell's limits, loading and noise alike changes only the density of a point.
         by_scale = by_loading * group[i, LOADINGS] + weight * (group[i, LOWER] == group[i, UPPER])
         by_scale += 0.0 if math.isinf(group[i, LOWER]) else by_lower[t] * group[i, LOWER]
         by_scale += 0.0 if math.isinf(group[i, UPPER]) else by_upper[t] * group[i, UPPER]
-        by_unique[t % len(by_unique)] -= by_scale / (2 * group[i, UNIQUE])
+        by_unique[repeated(by_unique, t)] -= by_scale / (2 * group[i, UNIQUE])
     return log_of_sum(total) + math.log(step / math.sqrt(shared)) - LOG_ROOT_2PI, by_shared
 
 
@@ -277,7 +279,7 @@ def _each_group(
     while start < len(terms):
         stop = _end_of_group(first, start, len(terms))
         count = _gather(cells, start, stop, space, False, 0)
-        variance, weight = shared[start % len(shared)], weights[start] if len(weights) else 0.0
+        variance, weight = shared[repeated(shared, start)], weights[start] if len(weights) else 0.0
         intervals, strength = 0, 0.0
         for i in range(count):
             intervals += group[i, LOWER] != group[i, UPPER]
@@ -288,11 +290,11 @@ def _each_group(
             terms[start], slope = _by_quadrature(space, means, count, variance, weight, by_cells)
         else:
             terms[start], slope = _from_sites(space, count, variance, weight, by_cells)
-        by_shared[start % len(shared)] += slope
+        by_shared[repeated(shared, start)] += slope
         start = stop
 
 
-@jit_allocating
+@jit
 def log_terms(
     weights: Array,
     lower: Array,
@@ -325,7 +327,7 @@ def _place(space: tuple, i: int, shared: float, u: float) -> tuple[float, float]
     return z, (z - centre) / math.sqrt(spread)
 
 
-@jit_allocating
+@jit
 def draw(
     lower: Array,
     upper: Array,
@@ -344,7 +346,7 @@ def draw(
     space, z = _space(first, n, loadings.shape[1]), np.empty(n)
     cells = lower, upper, first, loadings, unique, shared
     while start < n:
-        stop, variance = _end_of_group(first, start, n), shared[start % len(shared)]
+        stop, variance = _end_of_group(first, start, n), shared[repeated(shared, start)]
         count = _gather(cells, start, stop, space, False, 0)
         _propagate(space, count, variance, MOST_SWEEPS)
         for sweep in range(1, uniforms.shape[1]):
@@ -358,7 +360,7 @@ def draw(
     return (z,)
 
 
-@jit_allocating
+@jit
 def whiten(
     lower: Array, upper: Array, first: Array, loadings: Array, unique: Array, shared: Array
 ) -> tuple[Array]:
@@ -369,6 +371,8 @@ def whiten(
     while start < n:
         stop = _end_of_group(first, start, n)
         for i in range(_gather(cells, start, stop, space, False, 0)):
-            _, white[int(space[0][i, CELL])] = _place(space, i, shared[start % len(shared)], 0.5)
+            _, white[int(space[0][i, CELL])] = _place(
+                space, i, shared[repeated(shared, start)], 0.5
+            )
         start = stop
     return (white,)

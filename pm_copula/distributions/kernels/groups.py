@@ -3,10 +3,10 @@
 import numpy as np
 
 from pm_copula.closed_form.core.arrays import Array
-from pm_copula.distributions.kernels.compiling import jit_allocating
+from pm_copula.distributions.kernels.compiling import jit
 
 
-@jit_allocating
+@jit
 def sorting(groups: Array, times: Array) -> tuple[Array]:
     """Return the order of rows by group and then by time."""
     order = np.arange(len(times))
@@ -17,7 +17,7 @@ def sorting(groups: Array, times: Array) -> tuple[Array]:
     return (order.astype(np.float64),)
 
 
-@jit_allocating
+@jit
 def group_maxima(weights: Array, x: Array, first: Array) -> tuple[Array, Array, Array]:
     """Give each cell the largest in its group, as a constant: the gradient is zero.
 

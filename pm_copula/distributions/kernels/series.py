@@ -26,7 +26,7 @@ import math
 import numpy as np
 
 from pm_copula.closed_form.core.arrays import Array
-from pm_copula.distributions.kernels.compiling import jit, jit_allocating
+from pm_copula.distributions.kernels.compiling import jit
 from pm_copula.distributions.kernels.normal import INF
 from pm_copula.distributions.kernels.truncated import (
     EMPTY_SUM,
@@ -34,8 +34,10 @@ from pm_copula.distributions.kernels.truncated import (
     Update,
     add_term,
     draw_within,
+    inlined,
     is_gap,
     log_of_sum,
+    repeated,
     undo_update,
     update,
 )
@@ -44,7 +46,7 @@ CUTS = (0.0, 0.5, 1.5, INF)  # of a half line, as distances from its end
 PIECES = len(CUTS) - 1
 
 
-@jit
+@inlined
 def _advance(known: Array, ar: Array) -> None:
     """Move what is known of the state one step on, in place."""
     r = len(ar)
@@ -64,7 +66,7 @@ def _advance(known: Array, ar: Array) -> None:
         known[r - 1, column] = last
 
 
-@jit
+@inlined
 def _retreat(by_known: Array, ar: Array) -> None:
     """Apply the transpose of `_advance`, in place."""
     r = len(ar)
@@ -78,7 +80,7 @@ def _retreat(by_known: Array, ar: Array) -> None:
             by_known[k, column] = ar[k] * last + (by_known[k - 1, column] if k else 0.0)
 
 
-@jit
+@inlined
 def _add_to_ar(by_ar: Array, ar: Array, known: Array, by_next: Array) -> None:
     """Add the derivative of `_advance` in its coefficients."""
     r = len(ar)
@@ -90,7 +92,7 @@ def _add_to_ar(by_ar: Array, ar: Array, known: Array, by_next: Array) -> None:
                 by_ar[k] += 2 * known[j, k] * by_next[r - 1, j - 1]
 
 
-@jit
+@inlined
 def _piece(lower: float, upper: float, i: int) -> tuple[float, float]:
     """Return a piece of a half line, or any other cell as it is."""
     if math.isinf(lower) == math.isinf(upper):
@@ -100,7 +102,7 @@ def _piece(lower: float, upper: float, i: int) -> tuple[float, float]:
     return upper - CUTS[i + 1], upper - CUTS[i]
 
 
-@jit
+@inlined
 def _merge(known: Array, ahead: Array, acf: Array, found: Update, part: float) -> None:
     """Update one normal, and merge it into others so that it makes up a part of the whole."""
     r = len(acf)
@@ -117,7 +119,7 @@ def _merge(known: Array, ahead: Array, acf: Array, found: Update, part: float) -
         known[r, k] += part * (ahead[r, k] + (acf[k] - ahead[k, 0]) * found.slope - known[r, k])
 
 
-@jit
+@inlined
 def _undo_merge(
     known: Array,
     by_known: Array,
@@ -162,7 +164,7 @@ def _undo_merge(
     return share * by_log_p, share * by_lower, share * by_upper
 
 
-@jit
+@inlined
 def _predict(states: Array, count: int, ar: Array, is_first: bool, ahead: Array) -> None:
     """Write the normals of the next cell, from those of the last."""
     for j in range(count):
@@ -180,9 +182,9 @@ def _filter(
     lower, upper, first, ar, acf = cells
     r = acf.shape[1]
     for t in range(len(lower)):
-        is_first, own_acf = first[t % len(first)] > 0, acf[t % len(acf)]
+        is_first, own_acf = first[repeated(first, t)] > 0, acf[repeated(acf, t)]
         count = 1 if is_first else counts[t - 1]
-        _predict(states[t - 1], count, ar[t % len(ar)], is_first, ahead)
+        _predict(states[t - 1], count, ar[repeated(ar, t)], is_first, ahead)
         is_missing = is_gap(lower[t], upper[t])
         is_whole = math.isinf(lower[t]) == math.isinf(upper[t])
         counts[t] = count if is_missing else 1 if is_whole else PIECES
@@ -211,7 +213,7 @@ def _undo_filter(weights: Array, cells: tuple, by_cells: tuple, run: tuple, spac
     by_state, by_ahead, by_log_weight, by_earlier = space
     r = acf.shape[1]
     for t in range(len(lower) - 1, -1, -1):
-        is_first, own_ar, own_acf = first[t % len(first)] > 0, t % len(ar), t % len(acf)
+        is_first, own_ar, own_acf = first[repeated(first, t)] > 0, repeated(ar, t), repeated(acf, t)
         count = 1 if is_first else counts[t - 1]
         _predict(states[t - 1], count, ar[own_ar], is_first, ahead)
         is_missing = is_gap(lower[t], upper[t])
@@ -255,7 +257,7 @@ def _undo_filter(weights: Array, cells: tuple, by_cells: tuple, run: tuple, spac
                     by_ahead[j, row, k] = 0.0
 
 
-@jit_allocating
+@jit
 def log_terms(
     weights: Array, lower: Array, upper: Array, first: Array, ar: Array, acf: Array
 ) -> tuple:
@@ -284,10 +286,10 @@ def _forward(
     lower, upper, first, ar, acf = cells
     r = acf.shape[1]
     for t in range(len(lower)):
-        _predict(known, 1, ar[t % len(ar)], first[t % len(first)] > 0, known)
+        _predict(known, 1, ar[repeated(ar, t)], first[repeated(first, t)] > 0, known)
         means[t] = known[0, r, 0]
         for k in range(r):
-            gains[t, k] = acf[t % len(acf), k] - known[0, k, 0]
+            gains[t, k] = acf[repeated(acf, t), k] - known[0, k, 0]
         if not is_gap(lower[t], upper[t]):
             z[t] = draw_within(lower[t], upper[t], means[t], gains[t, 0], uniforms[t])
             for k in range(r):
@@ -329,12 +331,12 @@ def _backward(
                 later[0, k] -= pull[k]
             later[r, 0] += slope + curvature * move
             later[0, 0] += curvature
-        _retreat(later, ar[t % len(ar)])
-        if first[t % len(first)]:
+        _retreat(later, ar[repeated(ar, t)])
+        if first[repeated(first, t)]:
             later.fill(0.0)
 
 
-@jit_allocating
+@jit
 def draw(
     lower: Array, upper: Array, first: Array, ar: Array, acf: Array, uniforms: Array
 ) -> tuple[Array]:
@@ -377,7 +379,7 @@ def _as_points(z: Array, lower: Array, upper: Array, low: Array, high: Array) ->
         low[t], high[t] = (-INF, INF) if is_gap(lower[t], upper[t]) else (z[t], z[t])
 
 
-@jit_allocating
+@jit
 def whiten(lower: Array, upper: Array, first: Array, ar: Array, acf: Array) -> tuple[Array]:
     """Standardise each point by its mean and variance given the earlier ones."""
     n, r = len(lower), acf.shape[1]

@@ -7,8 +7,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 from scipy import special
 
+from pm_copula.closed_form.core.arrays import Array
 from pm_copula.distributions.kernels.compiling import jit
 from pm_copula.distributions.kernels.normal import INF, log_mass, log_pdf, place
 
@@ -24,6 +26,10 @@ EMPTY_SUM = (-INF, 0.0)  # a sum is the log of its largest term, and itself over
 
 _KNOTS = np.linspace(-REACH, REACH, int(2 * REACH * KNOTS_PER_UNIT) + 1)
 _TABLE = np.column_stack([special.ndtr(_KNOTS), np.exp(log_pdf(_KNOTS)) * (abs(_KNOTS) < REACH)])
+
+
+# As `jit`, for the steps of inner loops: passing their arrays would cost more than their sums.
+inlined = register_jitable(error_model="numpy", fastmath=False, forceinline=True)
 
 
 class Update(NamedTuple):
@@ -44,13 +50,19 @@ class Update(NamedTuple):
     is_point: bool
 
 
-@jit
+@inlined
+def repeated(rows: Array, cell: int) -> int:
+    """Return the row that serves a cell, of an array that repeats to cover all cells."""
+    return cell if cell < len(rows) else 0 if len(rows) == 1 else cell % len(rows)
+
+
+@inlined
 def is_gap(lower: float, upper: float) -> bool:
     """Tell whether a cell says nothing."""
     return lower == -INF and upper == INF
 
 
-@jit
+@inlined
 def add_term(total: tuple[float, float], log_term: float) -> tuple[tuple[float, float], float]:
     """Return a sum with one more term, and that term's share of it."""
     log_largest, multiple = total
@@ -63,13 +75,13 @@ def add_term(total: tuple[float, float], log_term: float) -> tuple[tuple[float, 
     return (log_largest, multiple + term), term / (multiple + term)
 
 
-@jit
+@inlined
 def log_of_sum(total: tuple[float, float]) -> float:
     """Return the log of a sum that `add_term` made."""
     return total[0] if total[1] == 1 else total[0] + math.log(total[1])
 
 
-@jit
+@inlined
 def _cdf_and_pdf(z: float) -> tuple[float, float]:
     z = z if z > -REACH else -REACH  # NaN too, which must not become an index
     z = z if z < REACH else REACH
@@ -83,7 +95,7 @@ def _cdf_and_pdf(z: float) -> tuple[float, float]:
     return _TABLE[i, 0] + area, pdf
 
 
-@jit
+@inlined
 def between(lower: float, upper: float) -> tuple[float, float, float, float]:
     """Return a standard normal's mass ``p * exp(log_rest)``, and its densities at the two limits.
 
@@ -120,7 +132,7 @@ def update(lower: float, upper: float, mean: float, variance: float) -> Update:
     return Update(log_p, offset * scale, lost * precision, variance, a, b, left, right, False)
 
 
-@jit
+@inlined
 def undo_update(
     found: Update, by_log_p: float, by_slope: float, by_curvature: float
 ) -> tuple[float, float, float]:

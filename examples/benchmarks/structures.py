@@ -38,7 +38,7 @@ def autoregression(rng, shape, rho):
 
 
 def counts_of(rows):
-    """A covariate, negative binomial counts with a mean near 3, and groups of five."""
+    """Return a covariate, negative binomial counts with a mean near 3, and groups of five."""
     rng = np.random.default_rng(1)
     x = rng.normal(size=rows)
     share = special.ndtr(autoregression(rng, rows, 0.5))
@@ -46,7 +46,7 @@ def counts_of(rows):
 
 
 def regression(name, rows, data=lambda name, values: values):
-    """The counts under a structure, under a matrix for each group, or independent."""
+    """Model the counts under a structure, under a matrix for each group, or independent."""
     x, counts, groups = map(data, ("x", "counts", "groups"), counts_of(rows))
     with pm.Model() as model:
         b, alpha = pm.Normal("b", [1, 0.3], shape=2), pm.Gamma("alpha", 2, 1)
@@ -134,9 +134,7 @@ def questionnaire():
 
     full, *times = seconds(*(gradient_of(model(factors)) for factors in (0, 1, 5)))
     for factors, own in zip((1, 5), times, strict=True):
-        print(
-            f"bfi, factors={factors}: {own * 1e3:.0f} ms, {full / own:.1f} times as fast as the matrix"
-        )
+        print(f"bfi, {factors} factors: {own * 1e3:.0f} ms, {full / own:.1f} times as fast")
 
 
 def time_compiling(name):
@@ -161,7 +159,7 @@ def compiling():
 
 
 def exact_series(y, threshold, rho):
-    """The log likelihood of binary rows (groups, times), by Gauss's rule on each half line."""
+    """Return the log likelihood of binary (groups, times), by Gauss's rule on each half line."""
     nodes, weights = np.polynomial.legendre.leggauss(48)
     z, weights = threshold + np.outer([-4, 4], nodes + 1), 4 * weights
     steps = stats.norm.pdf(z[:, None, :, None], rho * z[None, :, None], np.sqrt(1 - rho**2))
@@ -173,7 +171,7 @@ def exact_series(y, threshold, rho):
 
 
 def exact_factors(y, threshold, loadings):
-    """The same for rows that share one or two factors, on a fine grid."""
+    """Do the same for rows that share one or two factors, on a fine grid."""
     line = np.linspace(-7, 7, 1401 if loadings.shape[1] == 1 else 141)
     grid = np.stack(np.meshgrid(*[line] * loadings.shape[1]), -1).reshape(-1, loadings.shape[1])
     above = (grid @ loadings.T - threshold) / np.sqrt(1 - (loadings**2).sum(1))

@@ -14,9 +14,10 @@ from pm_copula.distributions.graphs import current_value, fixed_value, shape_of
 from pm_copula.distributions.kernels.groups import group_maxima, sorting
 from pm_copula.distributions.kernels.ops import KernelOp, RowOp, Tensor
 
+MOST_SKIPPED = 1_000_000  # each takes a cell, so times in too fine a unit would fill the memory
 VALID = (
     "no group or time is missing, no time repeats within a group, and the times of an ARMA are "
-    "whole steps apart"
+    f"whole steps apart and skip at most {MOST_SKIPPED:,} of them"
 )
 
 _SORTING = KernelOp(sorting, __name__)
@@ -55,7 +56,9 @@ class Layout:
         elapsed = times[1:] - times[:-1] if has_times else pt.ones_like(times[1:])
         steps = pt.switch(is_first, 1.0, _after(np.float64(1), elapsed))
         is_valid = (steps > 0) & (pt.abs(times) < np.inf) & ~pt.isnan(groups)
-        is_valid = (is_valid & is_whole(steps) if fills else is_valid).all()
+        if fills:
+            is_valid &= is_whole(steps) & ((steps - 1).sum() <= MOST_SKIPPED)
+        is_valid = is_valid.all()
         steps = pt.switch(is_valid, steps, 1.0)
 
         cells = (pt.round(steps) if fills else pt.ones_like(steps)).astype("int64").cumsum() - 1

@@ -27,6 +27,7 @@ from pm_copula.distributions.kernels.compiling import jit
 from pm_copula.distributions.kernels.normal import LOG_ROOT_2PI
 from pm_copula.distributions.kernels.truncated import (
     EMPTY_SUM,
+    LEAST_TABLED_MASS,
     Update,
     add_term,
     between,
@@ -35,6 +36,7 @@ from pm_copula.distributions.kernels.truncated import (
     is_gap,
     log_of_sum,
     repeated,
+    tabled_between,
     undo_update,
     update,
 )
@@ -48,8 +50,10 @@ MOST_NODES = 10_000  # on either side
 SMALLEST_PRODUCT = 1e-250
 
 # The columns of a group's own array, which has a row for each cell that is not a gap.
-CELL, LOWER, UPPER, UNIQUE, SHIFT, WEIGHT, SCALE, LEFT, RIGHT, LOADINGS = range(10)
-MEAN_LEFT, MEAN_RIGHT, MEAN_PULL = range(3)
+CELL, LOWER, UPPER, UNIQUE, SHIFT, WEIGHT, LOADINGS = range(7)
+# The rows of the quadrature's table, which has a column for each. Its limits and loading, the
+# pull, are multiplied by the scale: one over the noise's standard deviation.
+SCALE, START, STOP, PULL, MASS, LEFT, RIGHT, MEAN_LEFT, MEAN_RIGHT, MEAN_PULL = range(10)
 
 
 @jit
@@ -204,18 +208,22 @@ def _from_sites(space: tuple, count: int, shared: float, weight: float, by_cells
 
 
 @inlined
-def _log_given(group: Array, count: int, f: float) -> float:
+def _log_given(table: Array, count: int, f: float) -> float:
     """Return a group's log likelihood given its one factor, and write the slopes in its limits."""
+    for i in range(count):  # this loop is vectorised
+        mean = table[PULL, i] * f
+        found = tabled_between(table[START, i] - mean, table[STOP, i] - mean)
+        table[MASS, i], table[LEFT, i], table[RIGHT, i] = found
     product, log_p = 1.0, 0.0
     for i in range(count):
-        mean, scale = group[i, LOADINGS] * f, group[i, SCALE]
-        a, b = (group[i, LOWER] - mean) * scale, (group[i, UPPER] - mean) * scale
-        if group[i, LOWER] == group[i, UPPER]:
-            p, log_rest, group[i, LEFT], group[i, RIGHT] = scale, -a * a / 2, a / 2, -a / 2
-        else:
-            p, log_rest, group[i, LEFT], group[i, RIGHT] = between(a, b)
+        p = table[MASS, i]
+        if not p > LEAST_TABLED_MASS:
+            a, b = table[START, i] - table[PULL, i] * f, table[STOP, i] - table[PULL, i] * f
+            exact = (table[SCALE, i], -a * a / 2, a / 2, -a / 2)
+            is_point = table[START, i] == table[STOP, i]
+            p, log_rest, table[LEFT, i], table[RIGHT, i] = exact if is_point else between(a, b)
+            log_p += log_rest
         product *= p
-        log_p += log_rest
         if not SMALLEST_PRODUCT < product < 1 / SMALLEST_PRODUCT:
             product, log_p = 1.0, log_p + math.log(product)
     return log_p + math.log(product)
@@ -223,15 +231,17 @@ def _log_given(group: Array, count: int, f: float) -> float:
 
 @jit
 def _by_quadrature(
-    space: tuple, means: Array, count: int, shared: float, weight: float, by_cells: tuple
+    space: tuple, table: Array, count: int, shared: float, weight: float, by_cells: tuple
 ) -> tuple:
     """Do as `_from_sites` does for one factor, by the trapezoidal rule from near its mode."""
     group, known, _ = space
     precision = 1 / shared
     for i in range(count):
-        group[i, SCALE] = 1 / math.sqrt(group[i, UNIQUE])
-        precision += (group[i, LOADINGS] * group[i, SCALE]) ** 2
-        means[i, MEAN_LEFT] = means[i, MEAN_RIGHT] = means[i, MEAN_PULL] = 0.0
+        table[SCALE, i] = scale = 1 / math.sqrt(group[i, UNIQUE])
+        table[START, i], table[STOP, i] = group[i, LOWER] * scale, group[i, UPPER] * scale
+        table[PULL, i] = group[i, LOADINGS] * scale
+        table[MEAN_LEFT, i] = table[MEAN_RIGHT, i] = table[MEAN_PULL, i] = 0.0
+        precision += table[PULL, i] ** 2
     centre, step = shared * known[1, 0], STEP / math.sqrt(precision)
 
     total, at_centre = EMPTY_SUM, 0.0
@@ -239,14 +249,14 @@ def _by_quadrature(
         last = at_centre
         for node in range(direction < 0, MOST_NODES):
             f = centre + direction * node * step
-            term = _log_given(group, count, f) - f * f / (2 * shared)
+            term = _log_given(table, count, f) - f * f / (2 * shared)
             total, share = add_term(total, term)
             # Each derivative is a running mean, weighted as the terms are.
             for i in range(count if weight else 0):
-                left, right = group[i, LEFT], group[i, RIGHT]
-                means[i, MEAN_LEFT] += share * (left - means[i, MEAN_LEFT])
-                means[i, MEAN_RIGHT] += share * (right - means[i, MEAN_RIGHT])
-                means[i, MEAN_PULL] += share * (f * (left - right) - means[i, MEAN_PULL])
+                left, right = table[LEFT, i], table[RIGHT, i]
+                table[MEAN_LEFT, i] += share * (left - table[MEAN_LEFT, i])
+                table[MEAN_RIGHT, i] += share * (right - table[MEAN_RIGHT, i])
+                table[MEAN_PULL, i] += share * (f * (left - right) - table[MEAN_PULL, i])
             if not node:
                 at_centre = term
             # The log integrand is concave, so the next node is at least as far down again.
@@ -257,9 +267,9 @@ def _by_quadrature(
     by_lower, by_upper, _, by_loadings, by_unique, _ = by_cells
     by_shared = 0.0
     for i in range(count if weight else 0):
-        t, scale = int(group[i, CELL]), weight * group[i, SCALE]
-        by_lower[t], by_upper[t] = -scale * means[i, MEAN_LEFT], scale * means[i, MEAN_RIGHT]
-        by_loading = scale * means[i, MEAN_PULL]
+        t, scale = int(group[i, CELL]), weight * table[SCALE, i]
+        by_lower[t], by_upper[t] = -scale * table[MEAN_LEFT, i], scale * table[MEAN_RIGHT, i]
+        by_loading = scale * table[MEAN_PULL, i]
         by_loadings[repeated(by_loadings, t), 0] += by_loading
         by_shared += by_loading * group[i, LOADINGS] / (2 * shared)
         # Scaling a cell's limits, loading and noise alike changes only the density of a point.
@@ -272,7 +282,7 @@ def _by_quadrature(
 
 @jit
 def _each_group(
-    weights: Array, cells: tuple, by_cells: tuple, space: tuple, means: Array, terms: Array
+    weights: Array, cells: tuple, by_cells: tuple, space: tuple, table: Array, terms: Array
 ) -> None:
     first, shared, by_shared = cells[2], cells[5], by_cells[5]
     group, start = space[0], 0
@@ -287,7 +297,7 @@ def _each_group(
         is_integrated = intervals > 1 and len(space[2]) == 1 and strength > WEAKEST
         _propagate(space, count, variance, 1 if is_integrated else MOST_SWEEPS)
         if is_integrated:
-            terms[start], slope = _by_quadrature(space, means, count, variance, weight, by_cells)
+            terms[start], slope = _by_quadrature(space, table, count, variance, weight, by_cells)
         else:
             terms[start], slope = _from_sites(space, count, variance, weight, by_cells)
         by_shared[repeated(shared, start)] += slope
@@ -310,7 +320,7 @@ def log_terms(
     by_ends = np.zeros(n), np.zeros(n), np.zeros(len(first))
     by_cells = (*by_ends, np.zeros(loadings.shape), np.zeros(len(unique)), np.zeros(len(shared)))
     cells = lower, upper, first, loadings, unique, shared
-    _each_group(weights, cells, by_cells, space, np.empty((len(space[0]), 3)), terms)
+    _each_group(weights, cells, by_cells, space, np.empty((MEAN_PULL + 1, len(space[0]))), terms)
     return (terms, *by_cells)
 
 

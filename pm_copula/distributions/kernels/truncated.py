@@ -85,8 +85,9 @@ def log_of_sum(total: tuple[float, float]) -> float:
 def _cdf_and_pdf(z: float) -> tuple[float, float]:
     z = z if z > -REACH else -REACH  # NaN too, which must not become an index
     z = z if z < REACH else REACH
-    i = int((z + REACH) * KNOTS_PER_UNIT + 0.5)
-    knot, at_knot = i / KNOTS_PER_UNIT - REACH, _TABLE[i, 1]
+    nearest = np.rint(z * KNOTS_PER_UNIT)
+    i = np.uint64(np.int32(nearest + REACH * KNOTS_PER_UNIT))  # the types that vectorise
+    knot, at_knot = nearest / KNOTS_PER_UNIT, _TABLE[i, 1]
     step = z - knot
     fall = step * (knot + step / 2)
     pdf = at_knot * (1 - fall * (1 - fall * (1 / 2 - fall * (1 / 6 - fall * (1 / 24)))))
@@ -96,19 +97,25 @@ def _cdf_and_pdf(z: float) -> tuple[float, float]:
 
 
 @inlined
+def tabled_between(lower: float, upper: float) -> tuple[float, float, float]:
+    """Do as `between` does for a mass above `LEAST_TABLED_MASS`, with no branch."""
+    # The lower tail keeps its digits.
+    below, at_start = _cdf_and_pdf(min(lower, -upper))
+    above, at_stop = _cdf_and_pdf(min(upper, -lower))
+    is_turned, inverse = -upper < lower, 1 / (above - below)
+    left, right = (at_stop if is_turned else at_start), (at_start if is_turned else at_stop)
+    return above - below, left * inverse, right * inverse
+
+
+@inlined
 def between(lower: float, upper: float) -> tuple[float, float, float, float]:
     """Return a standard normal's mass ``p * exp(log_rest)``, and its densities at the two limits.
 
     The densities are those within the interval.
     """
-    # The lower tail keeps its digits.
-    below, at_start = _cdf_and_pdf(min(lower, -upper))
-    above, at_stop = _cdf_and_pdf(min(upper, -lower))
-    p = above - below
+    p, left, right = tabled_between(lower, upper)
     if p > LEAST_TABLED_MASS:
-        is_turned, inverse = -upper < lower, 1 / p
-        left, right = (at_stop if is_turned else at_start), (at_start if is_turned else at_stop)
-        return p, 0.0, left * inverse, right * inverse
+        return p, 0.0, left, right
     log_p = log_mass((lower, upper))
     left = math.exp(min(log_pdf(lower) - log_p, LARGEST_LOG_DENSITY))
     return 1.0, log_p, left, math.exp(min(log_pdf(upper) - log_p, LARGEST_LOG_DENSITY))

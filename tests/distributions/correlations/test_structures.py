@@ -339,6 +339,7 @@ def test_a_free_series_is_transformed():
         (pmc.AR1([0.5, 0.4, 0.5], [1, 1, 2]), "same within each group"),
         (pmc.ARMA([0.7, 0.4]), "`ar` is stationary"),
         (pmc.ARMA([0.7], times=[0, 1, 2.5]), "whole steps apart"),
+        (pmc.ARMA([0.7], times=[0, 86_400e9, 2 * 86_400e9]), "skip at most 1,000,000"),
         (pmc.Exchangeable(-0.5), r"-1 / \(m - 1\) < rho"),
         (pmc.Factor([[0.8, 0.7]] * 3), "sum to less than 1"),
         (pmc.Factor([0.5, 0.5]), "2 columns, but its shape has 3"),

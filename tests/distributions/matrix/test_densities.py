@@ -3,6 +3,7 @@
 import json
 import math
 import tracemalloc
+from dataclasses import replace
 from fractions import Fraction
 
 import cloudpickle
@@ -23,7 +24,9 @@ from scipy import special, stats
 import pm_copula as pmc
 
 both = pytest.mark.parametrize("family", [pmc.MGLM, pmc.MatrixT], ids=["MGLM", "MatrixT"])
-every_obs_cov = pytest.mark.parametrize("rows", ["identity", "variances", "matrix", "ar1"])
+every_obs_cov = pytest.mark.parametrize(
+    "rows", ["identity", "variances", "matrix", "ar1", "visits", "exchangeable"]
+)
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -53,11 +56,15 @@ class Problem:
         self.T, self.Omega = positive_definite(rng, v), positive_definite(rng, v)
         self.nu = v - 1 + rng.uniform(0.1, 4)
         variances, matrix, rho = rng.gamma(3, size=n), positive_definite(rng, n), rng.uniform(-1, 1)
+        groups, times, link = np.arange(n) % 2, np.sqrt(np.arange(n))[::-1], abs(rho)
+        same, apart = groups[:, None] == groups, abs(times[:, None] - times)
         self.obs_cov, self.V = {
             "identity": (None, np.eye(n)),
             "variances": (variances, np.diag(variances)),
             "matrix": (matrix, matrix),
             "ar1": (pmc.AR1(rho), ar1_matrix(rho, n)),
+            "visits": (pmc.AR1(link, groups, times), link**apart * same),
+            "exchangeable": (pmc.Exchangeable(link, groups), np.where(np.eye(n), 1, link * same)),
         }[rows]
 
     def arguments(self, family, **changes):
@@ -335,8 +342,9 @@ class TestShapes:
         }
         if rows == "matrix":
             batched["obs_cov"] = np.stack([problem.V for problem in problems])
-        if rows == "ar1":
-            batched["obs_cov"] = pmc.AR1([problem.obs_cov.rho for problem in problems])
+        if hasattr(first.obs_cov, "rho"):
+            rho = [problem.obs_cov.rho for problem in problems]
+            batched["obs_cov"] = replace(first.obs_cov, rho=rho)
         dist = family.dist(**first.arguments(family, **batched))
 
         logp = pm.logp(dist, first.Y).eval().reshape(3, -1).sum(axis=1)
@@ -362,18 +370,22 @@ class TestShapes:
     @every_obs_cov
     def test_dims_and_new_rows(self, family, rows):
         problem, coords = Problem(rows), {"obs": range(5), "feature": ["a", "b"]}
-        is_array = isinstance(problem.obs_cov, np.ndarray)
+
+        def by_row(obs_cov):
+            parts = {"V": obs_cov} | getattr(obs_cov, "__dict__", {})
+            return {name: x for name, x in parts.items() if isinstance(x, np.ndarray)}
+
         with pm.Model(coords=coords) as model:
             X = pm.Data("X", problem.X, dims=("obs", "regressor"))
-            obs_cov = pm.Data("V", problem.obs_cov) if is_array else problem.obs_cov
+            data = {name: pm.Data(name, x) for name, x in by_row(problem.obs_cov).items()}
+            obs_cov = replace(problem.obs_cov, **data) if "groups" in data else problem.obs_cov
+            obs_cov = data.get("V", obs_cov)
             arguments = problem.arguments(family, X=X, obs_cov=obs_cov)
             family("Y", **arguments, observed=problem.Y, dims=("obs", "feature"))
             np.testing.assert_allclose(model.compile_logp()({}), problem.logp(family))
 
             new = Problem(rows, n=7)
-            pm.set_data({"X": new.X}, coords={"obs": range(7)})
-            if is_array:
-                pm.set_data({"V": new.obs_cov})
+            pm.set_data({"X": new.X, **by_row(new.obs_cov)}, coords={"obs": range(7)})
         assert pm.draw(model["Y"], random_seed=1).shape == (7, 2)
 
     @pytest.mark.parametrize("size", [(), (1,), (4,)])

@@ -13,6 +13,7 @@ nav:
   - Gallery:
       - Insurance claims: gallery/insurance.md
       - Joint crashes: gallery/crashes.md
+      - An epilepsy trial: gallery/epilepsy.md
       - A personality survey: gallery/survey.md
       - The prevalence of diabetes: gallery/prevalence.md
       - A synthetic loan book: gallery/credit.md
@@ -24,6 +25,8 @@ nav:
       - mixtures.md
       - confidence.md
       - copula.md
+      - structures.md
+      - vines.md
       - priors.md
       - beyond_conjugacy.md
       - reporting.md

@@ -25,7 +25,7 @@ from pm_copula.distributions.internals import (
 from pm_copula.distributions.marginals.log_tails import LOG_2, Tensor
 
 
-def stationary_arma(name: str, p: int, q: int = 0, eta: Any = 2.0) -> tuple[Tensor, Tensor]:
+def stationary_arma(name: str, p: int, q: int = 0, eta: Any = 1.0) -> tuple[Tensor, Tensor]:
     """Add a prior for the coefficients of an `ARMA`, which keeps it stationary and invertible.
 
     The partial autocorrelations are independent, each ``2 Beta(eta, eta) - 1``. The moving average
@@ -38,12 +38,17 @@ def stationary_arma(name: str, p: int, q: int = 0, eta: Any = 2.0) -> tuple[Tens
         the free variables ``{name}_ar_partial`` and ``{name}_ma_partial``.
     p, q : int
         The numbers of autoregressive and of moving-average coefficients.
-    eta : tensor_like of float, default 2
+    eta : tensor_like of float, default 1
         At 1 the partial autocorrelations are uniform; larger values favour weak ones.
 
     Returns
     -------
     ar, ma : TensorVariable
+
+    Notes
+    -----
+    The two parts can nearly cancel, which leaves a narrow ridge in the posterior. With both, sample
+    with ``target_accept=0.9`` or more.
 
     References
     ----------

@@ -59,7 +59,7 @@ def test_nuts_holds_its_estimates(shared, study):
         noise = pmc.stationary_arma("noise", len(values["noise_ar"]), len(values["noise_ma"]))
         observe(table, design, b, dispersion, *noise)
         options = {"progressbar": False, "compute_convergence_checks": False}
-        idata = pm.sample(chains=2, cores=1, target_accept=0.9, random_seed=1, **options)
+        idata = pm.sample(tune=400, chains=2, cores=1, target_accept=0.95, random_seed=1, **options)
     assert not idata.sample_stats["diverging"].any()
     for name in set(values) & set(idata.posterior):
         low, high = idata.posterior[name].quantile([0.05, 0.95], ("chain", "draw")).to_numpy()

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("interpreted")
 
 def test_an_arma_is_stationary_and_invertible_with_the_drawn_partial_autocorrelations():
     with pm.Model() as model:
-        ar, ma = pmc.stationary_arma("noise", p=3, q=2)
+        ar, ma = pmc.stationary_arma("noise", p=3, q=2, eta=2)
     draws = pm.draw([ar, ma, model["noise_ar_partial"]], 50, random_seed=1)
     for ar, ma, betas in zip(*draws, strict=True):
         assert abs(np.roots([1, *-ar])).max() < 1 and abs(np.roots([1, *ma])).max() < 1

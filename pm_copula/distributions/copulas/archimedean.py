@@ -118,9 +118,7 @@ class Archimedean(Dependence, PairFamily):
         return on_rows(self.generator.log_joint, *self._unrotated(scores), (self._theta, 0))
 
     def draw(self, rng: Any, batch: Sequence[Tensor]) -> Draw:
-        ends = pt.full((*batch, self.d), np.inf, dtype="float64")
-        nothing = Scores(-ends, ends, False, intervals=0, bounded_below=0, bounded_above=0)
-        return self.draw_given(rng, batch, nothing)
+        return self.draw_given(rng, batch, Scores.unknown((*batch, self.d)))
 
     def draw_given(self, rng: Any, batch: Sequence[Tensor], scores: Scores) -> Draw:
         size = (*batch, self.d)

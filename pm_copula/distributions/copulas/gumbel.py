@@ -6,7 +6,7 @@ import numpy as np
 
 from pm_copula.distributions.copulas.archimedean import Archimedean, ArchimedeanCopula, Generator
 from pm_copula.distributions.kernels import dual, jet
-from pm_copula.distributions.kernels.compiling import jit, jit_allocating
+from pm_copula.distributions.kernels.compiling import jit
 from pm_copula.distributions.kernels.dual import Dual
 from pm_copula.distributions.kernels.jet import Jet
 from pm_copula.distributions.kernels.ops import Tensor
@@ -20,7 +20,7 @@ def _gumbel_generator(depth: Dual, theta: Dual) -> tuple[Dual, Dual]:
     return theta * depth, dual.log(theta) + (theta - 1) * depth + dual.exp(depth)
 
 
-@jit_allocating
+@jit
 def _gumbel_derivative(log_t: Dual, order: int, theta: Dual) -> Dual:
     """Differentiate ``ψ(t) = exp(-x)``, where ``x = t^α`` and ``α = 1 / θ``.
 

@@ -91,9 +91,7 @@ class Vine(Dependence):
         return log_p + 0 * self._orders(scores, limited)[..., 0]
 
     def draw(self, rng: Any, batch: Sequence[Tensor]) -> Draw:
-        ends = pt.full((*batch, self.d), np.inf, dtype="float64")
-        nothing = Scores(-ends, ends, False, intervals=0, bounded_below=0, bounded_above=0)
-        return self.draw_given(rng, batch, nothing)
+        return self.draw_given(rng, batch, Scores.unknown((*batch, self.d)))
 
     def draw_given(self, rng: Any, batch: Sequence[Tensor], scores: Scores) -> Draw:
         size = (*batch, self.d)
@@ -178,8 +176,16 @@ class VineJoint(Joint):
     def ready(self, params: Iterable[Tensor]) -> Self:
         joint = super().ready(params)
         censored = self._uncensored() if self.uncensors else ()
-        told = {"marginals": joint.marginals, "valued": self.known, "narrowed": censored}
-        return replace(joint, dependence=replace(joint.dependence, **told))  # type: ignore[arg-type]
+        dependence = replace(
+            joint.dependence,
+            marginals=joint.marginals,
+            valued=self._valued(self.known),
+            narrowed=censored + self.ranged,
+        )
+        return replace(joint, dependence=dependence)
+
+    def _valued(self, columns: Sequence[int]) -> tuple[int, ...]:
+        return tuple(j for j in columns if j not in self.ranged)
 
     def _uncensored(self) -> tuple[int, ...]:
         """List the variable's censored columns, unless a pair is conditioned on one."""
@@ -205,5 +211,5 @@ class VineJoint(Joint):
 
     def logp(self, rows: Tensor, columns: Sequence[int], has_gaps: bool) -> Tensor:
         self.check_exact(columns, "This logp")
-        joint = replace(self, dependence=replace(self.dependence, valued=tuple(columns)))
+        joint = replace(self, dependence=replace(self.dependence, valued=self._valued(columns)))
         return Joint.logp(joint, rows, columns, has_gaps)

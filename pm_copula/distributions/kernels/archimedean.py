@@ -23,7 +23,7 @@ import numpy as np
 
 from pm_copula.closed_form.core.arrays import Array
 from pm_copula.distributions.kernels import dual
-from pm_copula.distributions.kernels.compiling import Kernel, jit, jit_allocating
+from pm_copula.distributions.kernels.compiling import Kernel, jit
 from pm_copula.distributions.kernels.dual import STEP, Dual
 from pm_copula.distributions.kernels.normal import (
     DEEP,
@@ -149,7 +149,7 @@ def log_joint(generator: Kernel, log_derivative: Kernel) -> Kernel:
     """Make the kernel: the copula's log density at the points, plus the box's log probability."""
     read, difference = _reader(generator), _difference(log_derivative)
 
-    @jit_allocating
+    @jit
     def rows(weights: Array, lower: Array, upper: Array, thetas: Array) -> tuple:
         n, d = lower.shape
         has_gradient = len(weights) > 0
@@ -203,7 +203,7 @@ def draw_given(generator: Kernel, log_derivative: Kernel) -> Kernel:
     """Make the kernel that draws each row's scores given its cells, exactly and one at a time."""
     read, difference = _reader(generator), _difference(log_derivative)
 
-    @jit_allocating
+    @jit
     def draw_step(
         log_t: float, log_width: float, others: Array, order: int, theta: float, u: float
     ) -> float:
@@ -240,7 +240,7 @@ def draw_given(generator: Kernel, log_derivative: Kernel) -> Kernel:
             step = step + move if low < step + move < high else (low + high) / 2
         return step
 
-    @jit_allocating
+    @jit
     def rows(lower: Array, upper: Array, thetas: Array, uniforms: Array) -> tuple[Array]:
         n, d = lower.shape
         out, cell = upper.copy(), np.empty((3, 2))
@@ -284,7 +284,7 @@ def draw_given(generator: Kernel, log_derivative: Kernel) -> Kernel:
     return rows
 
 
-@jit_allocating
+@jit
 def log_polynomial(order: int, q: Dual, y: Dual, alpha: Dual) -> Dual:
     """Return the log of the polynomial in the derivatives of ``y^α``, where ``y = 1 - c exp(-t)``.
 

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from pm_copula.closed_form.core.arrays import Array
-from pm_copula.distributions.kernels.compiling import Kernel, jit, jit_allocating
+from pm_copula.distributions.kernels.compiling import Kernel, jit
 
 # A column's cells share their shapes, so its function is one smooth curve. Chebyshev polynomials
 # follow it in panels that are each one standard deviation of the cells wide.
@@ -43,7 +43,7 @@ def each_cell(function: Kernel) -> Kernel:
 def tabulated(function: Kernel) -> Kernel:
     """Make the loop for a costly function that is smooth in its first argument."""
 
-    @jit_allocating
+    @jit
     def fill(x: Array, j: int, a: float, b: float, out: Array, is_done: Array) -> None:
         start, width = _span(x, j)
         counts = np.zeros(PANELS)
@@ -76,7 +76,7 @@ def tabulated(function: Kernel) -> Kernel:
 
 
 def _loop(function: Kernel, fill: Kernel) -> Kernel:
-    @jit_allocating
+    @jit
     def loop(x: Array, a: Array, b: Array) -> tuple[Array, Array, Array, Array]:
         rows = _length(x.shape[0], a.shape[0], b.shape[0])
         columns = _length(x.shape[1], a.shape[1], b.shape[1])

@@ -10,7 +10,7 @@ import numpy as np
 
 from pm_copula.closed_form.core.arrays import Array
 from pm_copula.distributions.kernels.boxes import box_of_three, box_of_two
-from pm_copula.distributions.kernels.compiling import Kernel, jit, jit_allocating
+from pm_copula.distributions.kernels.compiling import Kernel, jit
 from pm_copula.distributions.kernels.normal import INF, place
 from pm_copula.distributions.kernels.propagation import box_of_many
 from pm_copula.distributions.kernels.scale_mixture import Three, log_decay, student_constant
@@ -49,7 +49,7 @@ def _arrange(lower: Array, upper: Array, row: int, order: Array) -> tuple[int, i
     return points, known - points, has_moved
 
 
-@jit_allocating
+@jit
 def _gather(cov: Array, order: Array, size: int) -> Array:
     """Return the covariance of the first ``size`` variables in an order."""
     part = np.empty((size, size))
@@ -113,7 +113,7 @@ def _add_to_cov(
 def log_joint(box: Kernel) -> Kernel:
     """Make the kernel: the copula's log density at the points, plus the box's log probability."""
 
-    @jit_allocating
+    @jit
     def rows(weights: Array, lower: Array, upper: Array, nu: Array, cov: Array) -> tuple:
         n, d = lower.shape
         has_gradient = len(weights) > 0
@@ -194,7 +194,7 @@ def _predict(swept: Array, i: int, x: Array, count: int) -> float:
     return total
 
 
-@jit_allocating
+@jit
 def draw_given(
     lower: Array, upper: Array, nu: Array, cov: Array, free: Array, uniforms: Array, gammas: Array
 ) -> tuple[Array]:

@@ -14,7 +14,7 @@ import math
 import numpy as np
 
 from pm_copula.closed_form.core.arrays import Array
-from pm_copula.distributions.kernels.compiling import Kernel, jit, jit_allocating
+from pm_copula.distributions.kernels.compiling import Kernel, jit
 from pm_copula.distributions.kernels.normal import INF, Interval, log_mass, log_pdf, score
 
 LOG_MOST = math.log(0.9)  # past this probability, its complement is computed instead
@@ -29,7 +29,7 @@ def log_mass_with_slopes(interval: Interval) -> tuple[float, float, float]:
 
 
 def _given_interval(log_strip: Kernel) -> Kernel:
-    @jit_allocating
+    @jit
     def given_interval(cells: Array, side: int, end: int, out: Array) -> None:
         """Write the score of one end of a cell given the other cell's interval, and its slopes."""
         own, other = 2 + 2 * end + side, 3 - side
@@ -52,7 +52,7 @@ def _given_interval(log_strip: Kernel) -> Kernel:
     return given_interval
 
 
-@jit_allocating
+@jit
 def _points_at(cells: Array, end: int) -> Array:
     """Return the parameters and one end of both cells, with zero for an infinite one."""
     points = np.empty((len(cells), 4))
@@ -83,7 +83,7 @@ def with_intervals(at_points: Kernel, log_strip: Kernel) -> Kernel:
     """
     given_interval = _given_interval(log_strip)
 
-    @jit_allocating
+    @jit
     def at_intervals(cells: Array, is_needed: tuple[bool, bool], out: Array) -> None:
         found = np.empty((2, len(cells), 3, 5))
         for end in range(2):
@@ -125,7 +125,7 @@ def with_intervals(at_points: Kernel, log_strip: Kernel) -> Kernel:
 def without_intervals(at_points: Kernel) -> Kernel:
     """Give ``at_points`` the arguments of `with_intervals`, so that no strip is compiled."""
 
-    @jit_allocating
+    @jit
     def only_points(cells: Array, is_needed: tuple[bool, bool], out: Array) -> None:
         at_points(cells, out)
 

@@ -26,7 +26,8 @@ def _log_subtract(large: Jet, small: Jet) -> Jet:
     if not gap < -ROUNDING * (1 + abs(large.value)):
         return jet.constant(LOG_ZERO)
     part = -math.expm1(gap)
-    return jet.chain_two(large.value + math.log(part), 1 / part, large, -math.exp(gap) / part, small)
+    by_large, by_small = 1 / part, -math.exp(gap) / part
+    return jet.chain_two(large.value + math.log(part), by_large, large, by_small, small)
 
 
 @jit
@@ -67,7 +68,8 @@ def closed_pair(pair: Kernel, quadrants: Kernel) -> PairKernels:
         whole = jet.chain_two(log_mass, by_lower, lower, by_upper, upper)
 
         start, stop = around(lower, b, parameter), around(upper, b, parameter)
-        large, small = (stop[0], start[0]) if stop[0].value < start[2].value else (start[2], stop[2])
+        is_low = stop[0].value < start[2].value
+        large, small = (stop[0], start[0]) if is_low else (start[2], stop[2])
         found, largest = _log_subtract(large, small), large.value
         if not finite:  # the strip lies above b
             found, largest = _log_subtract(whole, found), max(whole.value, largest)

@@ -26,7 +26,7 @@ from pm_copula.closed_form.core.arrays import Array
 from pm_copula.distributions.kernels import jet
 from pm_copula.distributions.kernels.boxes import box_of_two
 from pm_copula.distributions.kernels.cells import tabulated
-from pm_copula.distributions.kernels.compiling import Kernel, jit, jit_allocating
+from pm_copula.distributions.kernels.compiling import Kernel, jit
 from pm_copula.distributions.kernels.incomplete import beta_score, student_quantile
 from pm_copula.distributions.kernels.jet import Jet, Variation
 from pm_copula.distributions.kernels.normal import Slopes, log_cdf, mills, score
@@ -123,14 +123,14 @@ def _gaussian_pair(a: Jet, b: Jet, rho: Jet) -> Jets:
     return (b * b - b_given_a * b_given_a) * 0.5 - jet.log(sd), a_given_b, b_given_a
 
 
-@jit_allocating
+@jit
 def _correlation_matrix(rho: float) -> Array:
     corr = np.ones((2, 2))
     corr[0, 1] = corr[1, 0] = rho
     return corr
 
 
-@jit_allocating
+@jit
 def _gaussian_strip(ends: Array, rho: float, nu: float, by_ends: Array) -> Three:
     by_corr = np.empty((2, 2))
     log_p = box_of_two(ends, _correlation_matrix(rho), by_ends, by_corr, True)
@@ -183,7 +183,7 @@ def _angle_given(own: tuple[Jet, Jet], given: tuple[Jet, Jet], rho: Jet) -> Jet:
     return jet.chain(angle, 1 / math.sqrt(1 + w.value * w.value), w)
 
 
-@jit_allocating
+@jit
 def _student_points(cells: Array, out: Array) -> None:
     # Both columns go through one table, which serves all rows if they share ν.
     n, unused = len(cells), np.zeros((1, 1))
@@ -220,7 +220,7 @@ def _student_points(cells: Array, out: Array) -> None:
 _mixed_box = mixed(box_of_two)
 
 
-@jit_allocating
+@jit
 def _student_strip(ends: Array, rho: float, nu: float, by_ends: Array) -> Three:
     t, t_by_z, t_by_nu = np.empty((2, 2)), np.empty((2, 2)), np.empty((2, 2))
     for end in range(2):

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pm_copula.closed_form.core.arrays import Array
-from pm_copula.distributions.kernels.compiling import jit, jit_allocating
+from pm_copula.distributions.kernels.compiling import jit
 from pm_copula.distributions.kernels.normal import log_mass, log_pdf, mass
 
 # A further sweep changes the result by less than the method's own error. The factor of an interval
@@ -248,7 +248,7 @@ def _sweeps(ends: Array) -> int:
     return SWEEPS_IF_CLOSED if 2 * open_sides <= ends.shape[1] else SWEEPS_IF_OPEN
 
 
-@jit_allocating
+@jit
 def box_of_many(
     ends: Array, cov: Array, by_ends: Array, by_cov: Array, has_gradient: bool
 ) -> float:

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pm_copula.closed_form.core.arrays import Array
-from pm_copula.distributions.kernels.compiling import Kernel, jit, jit_allocating
+from pm_copula.distributions.kernels.compiling import Kernel, jit
 from pm_copula.distributions.kernels.normal import INF, place
 from pm_copula.distributions.kernels.pair_intervals import (
     log_mass_with_slopes,
@@ -34,8 +34,8 @@ SETTLED = 1e-7  # a move of Newton's method; the error that is left is about its
 def _by_family(families: Sequence[PairKernels], has_intervals: bool) -> Kernel:
     """Make the function that evaluates a pair of any of some families, by its number among them."""
     evaluate = _no_family
-    for at_points, log_strip in reversed(families):
-        own = with_intervals(at_points, log_strip) if has_intervals else without_intervals(at_points)
+    for family in reversed(families):
+        own = with_intervals(*family) if has_intervals else without_intervals(family.at_points)
         evaluate = _either(own, evaluate)
     return evaluate
 
@@ -46,7 +46,7 @@ def _no_family(family: int, cells: Array, is_needed: tuple[bool, bool], out: Arr
 
 
 def _either(first: Kernel, others: Kernel) -> Kernel:
-    @jit_allocating
+    @jit
     def either(family: int, cells: Array, is_needed: tuple[bool, bool], out: Array) -> None:
         if family == 0:
             first(cells, is_needed, out)
@@ -61,7 +61,7 @@ def _block_rows(pairs: Array, d: int, ends: int) -> int:
     return max(BLOCK_CELLS // (d + len(pairs) * (3 + 2 * ends) ** 2), 1)
 
 
-@jit_allocating
+@jit
 def _new_slots(lower: Array, upper: Array, pairs: Array, ends: int) -> Array:
     n, d = lower.shape
     slots = np.full((d + 2 * len(pairs), n, ends), np.nan)
@@ -72,7 +72,7 @@ def _new_slots(lower: Array, upper: Array, pairs: Array, ends: int) -> Array:
     return slots
 
 
-@jit_allocating
+@jit
 def _part(params: Array, start: int, stop: int) -> Array:
     return params[start:stop] if len(params) > 1 else params
 
@@ -89,7 +89,7 @@ def _position(side: int, end: int, ends: int, sign: float) -> int:
     return side + 2 * (end if sign > 0 else ends - 1 - end)
 
 
-@jit_allocating
+@jit
 def _known(slots: Array, first: int, second: int, rows: Array) -> Array:
     """Return those of some rows in which neither of two slots is a gap."""
     kept, count = np.empty_like(rows), 0
@@ -100,7 +100,7 @@ def _known(slots: Array, first: int, second: int, rows: Array) -> Array:
     return kept[:count]
 
 
-@jit_allocating
+@jit
 def _cells(pairs: Array, p: int, slots: Array, thetas: Array, nus: Array, rows: Array) -> Array:
     """Return a pair's arguments in some rows, as its family takes them."""
     ends = slots.shape[2]
@@ -170,7 +170,7 @@ def _pull_back(
 
 
 def _stepper(evaluate: Kernel) -> Kernel:
-    @jit_allocating
+    @jit
     def step(
         pairs: Array, p: int, slots: Array, thetas: Array, nus: Array, rows: Array, found: Array
     ) -> Array:
@@ -189,7 +189,7 @@ def log_joint(families: Sequence[PairKernels], has_intervals: bool) -> Kernel:
     """Make the kernel: the log density at the points, plus the intervals' log probability."""
     step, ends = _stepper(_by_family(families, has_intervals)), 1 + has_intervals
 
-    @jit_allocating
+    @jit
     def rows(
         weights: Array,
         lower: Array,
@@ -246,7 +246,7 @@ def _add_columns(
 
 
 def _inverse(evaluate: Kernel) -> Kernel:
-    @jit_allocating
+    @jit
     def invert(family: int, cells: Array, side: int, targets: Array) -> Array:
         """Return the scores of one side whose conditional scores are the targets.
 
@@ -298,7 +298,7 @@ def draw_given(families: Sequence[PairKernels], has_intervals: bool) -> Kernel:
     evaluate, ends = _by_family(families, has_intervals), 1 + has_intervals
     step, invert = _stepper(evaluate), _inverse(evaluate)
 
-    @jit_allocating
+    @jit
     def fill(
         pairs: Array, j: int, slots: Array, thetas: Array, nus: Array, rows: Array, uniforms: Array
     ) -> None:
@@ -336,7 +336,7 @@ def draw_given(families: Sequence[PairKernels], has_intervals: bool) -> Kernel:
             if pairs[p, COLUMN] == j or pairs[p, COLUMN + 1] == j:
                 step(pairs, p, slots, thetas, nus, rows, found)
 
-    @jit_allocating
+    @jit
     def rows(
         lower: Array,
         upper: Array,

@@ -11,7 +11,7 @@ Its pairs are then its density given all the other columns, which integrates to 
 import numpy as np
 
 from pm_copula.closed_form.core.arrays import Array
-from pm_copula.distributions.kernels.compiling import jit, jit_allocating
+from pm_copula.distributions.kernels.compiling import jit
 
 # The table's columns. All but the first are two, for a and for b.
 FAMILY, COLUMN, SLOT, IS_TURNED, IS_READ = 0, 1, 3, 5, 7
@@ -27,7 +27,7 @@ def _count_readers(pairs: Array, is_present: Array, readers: Array) -> None:
             readers[pairs[p, SLOT + 1]] += 1
 
 
-@jit_allocating
+@jit
 def leaves(pairs: Array, is_present: Array) -> Array:
     """Flag the leaves of the vine that some of the columns form."""
     d = len(is_present)
@@ -41,7 +41,7 @@ def leaves(pairs: Array, is_present: Array) -> Array:
     return is_leaf
 
 
-@jit_allocating
+@jit
 def find_order(pairs: Array, is_missing: Array, is_limited: Array, order: Array) -> bool:
     """List a row's limited and missing columns in an order of drawing, and then -1.
 
@@ -74,7 +74,7 @@ def find_order(pairs: Array, is_missing: Array, is_limited: Array, order: Array)
     return True
 
 
-@jit_allocating
+@jit
 def orders(is_missing: Array, is_limited: Array, table: Array) -> tuple[Array]:
     """Apply `find_order` to rows, with NaN for those that are not exact."""
     n, d = is_missing.shape

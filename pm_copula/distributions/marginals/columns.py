@@ -40,6 +40,12 @@ class Scores:
     bounded_below: int  # the most of those whose lower end is finite
     bounded_above: int
 
+    @classmethod
+    def unknown(cls, shape: Sequence[Tensor]) -> Self:
+        """Return rows in which every cell is a gap."""
+        ends = pt.full(shape, np.inf, dtype="float64")
+        return cls(-ends, ends, False, intervals=0, bounded_below=0, bounded_above=0)
+
 
 class _Cells(NamedTuple):
     logp: Tensor

@@ -246,6 +246,11 @@ class TestDensity:
             assert weight * density[:-1].sum() == pytest.approx(density[-1], rel=1e-7)
         assert density[-1] == pytest.approx(stats.poisson(2).pmf(1))
 
+    def test_a_given_range_is_a_sum(self):
+        whole = np.exp(pm.logp(vine("cdcd"), [[0.2, 1, 0.5, k] for k in (1, 2, 3)]).eval()).sum()
+        found = pm.logp(vine("cdcd", given={3: slice(1, 3)}), [0.2, 1, 0.5]).eval()
+        assert np.exp(found) == pytest.approx(whole / stats.poisson(2).pmf([1, 2, 3]).sum())
+
 
 @pytest.mark.usefixtures("interpreted")
 class TestDraws:
@@ -281,6 +286,15 @@ class TestDraws:
         assert stats.kstest(draws, lambda x: np.interp(x, grid, cdf)).pvalue > 1e-3
         quantiles = pm.icdf(vine("cdcd", **options), np.array([0.01, 0.7])).eval()
         np.testing.assert_allclose(np.interp(quantiles, grid, cdf), [0.01, 0.7], atol=1e-3)
+
+    @pytest.mark.parametrize("kinds", ["cccc", "dcdd"])
+    def test_a_given_range_keeps_the_rows_that_lie_in_it(self, kinds):
+        x = pm.draw(vine(kinds, size=12_000), random_seed=1)
+        expected = x[(x[:, 0] >= 1) & (x[:, 0] <= 3)]
+        options = {"given": {0: slice(1, 3)}, "columns": range(4), "size": 3000}
+        found = pm.draw(vine(kinds, **options), random_seed=2)
+        for weights in [*np.eye(4), [1, 0, 0, 1], [1, 2, -2, -1]]:
+            assert stats.ks_2samp(found @ weights, expected @ weights).pvalue > 1e-3
 
     def test_impute_draws_each_rows_gaps_and_the_values_behind_censored_leaves(self):
         plain = [pm.Normal.dist(), pm.Bernoulli.dist(0.5), pm.Bernoulli.dist(0.4), pm.Normal.dist()]
@@ -393,6 +407,8 @@ class TestRefusals:
     def test_limits_on_a_column_that_a_pair_is_given(self, kinds):
         with pytest.raises(ParameterValueError, match="count draws"):
             pmc.probability(vine(kinds), upper=1).eval()
+        with pytest.raises(ParameterValueError, match="count draws"):
+            pm.logp(vine(kinds, given={1: slice(1, 3)}), [1, 1, 1]).eval()
 
     def test_values_behind_a_censored_column_that_a_pair_is_given(self):
         marginals = pm.Censored.dist(pm.Normal.dist(), None, 1)

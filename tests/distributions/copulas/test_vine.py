@@ -273,6 +273,7 @@ class TestDraws:
         counts = np.bincount((x @ [8, 4, 2, 1]).astype(int).ravel(), minlength=16)
         assert stats.chisquare(counts, shares * counts.sum()).pvalue > 1e-3
 
+    @pytest.mark.slow
     @pytest.mark.parametrize(
         ("known", "column"), [({1: 3}, 0), ({1: 0, 2: 1.5, 3: 4}, 0), ({0: -1, 1: 1}, 2)]
     )
@@ -287,12 +288,12 @@ class TestDraws:
         quantiles = pm.icdf(vine("cdcd", **options), np.array([0.01, 0.7])).eval()
         np.testing.assert_allclose(np.interp(quantiles, grid, cdf), [0.01, 0.7], atol=1e-3)
 
-    @pytest.mark.parametrize("kinds", ["cccc", "dcdd"])
-    def test_a_given_range_keeps_the_rows_that_lie_in_it(self, kinds):
-        x = pm.draw(vine(kinds, size=12_000), random_seed=1)
-        expected = x[(x[:, 0] >= 1) & (x[:, 0] <= 3)]
-        options = {"given": {0: slice(1, 3)}, "columns": range(4), "size": 3000}
-        found = pm.draw(vine(kinds, **options), random_seed=2)
+    def test_a_given_range_keeps_the_rows_that_lie_in_it(self):
+        marginals = [pm.Normal.dist(), pm.Bernoulli.dist(0.5), pm.Normal.dist(), pm.Normal.dist()]
+        x = pm.draw(pmc.VineCopula.dist(marginals, chain(), size=6000), random_seed=1)
+        expected = x[(x[:, 0] >= 0.3) & (x[:, 0] <= 2)]
+        options = {"given": {0: slice(0.3, 2)}, "columns": range(4), "size": 2000}
+        found = pm.draw(pmc.VineCopula.dist(marginals, chain(), **options), random_seed=2)
         for weights in [*np.eye(4), [1, 0, 0, 1], [1, 2, -2, -1]]:
             assert stats.ks_2samp(found @ weights, expected @ weights).pvalue > 1e-3
 

@@ -51,7 +51,7 @@ def place_knots(kernels: Points, far: Mask, scale: Array, ends: Array, knots: Kn
     masses = np.take_along_axis(masses, order, axis=1)
     by_mass = _running(masses[:, 1:] + masses[:, :-1])
     # Rows that span many orders of magnitude are mostly passed over, and need more.
-    passed_over = (np.diff(by_mass) - np.diff(smooth)).clip(min=0).sum(axis=1, keepdims=True)
+    passed_over = np.ptp(by_mass - smooth, axis=1, keepdims=True)
     is_crowded = (passed_over > 0.5) & (knots.by_mass > 0)
     share = np.where(is_crowded, passed_over.clip(knots.by_mass, 1 - EVEN_SHARE), knots.by_mass)
     measure = (1 - share) * smooth + share * by_mass

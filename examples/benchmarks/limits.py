@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from functools import partial
+from itertools import islice
 from math import isqrt
 
 import numpy as np
@@ -126,6 +127,50 @@ def separation(kind):
     model.separation(draws=limits.MAX_CELLS // (2 * 50), **QUIET)
 
 
+# The copulas' cases import PyMC themselves, so that it takes none of the other cases' memory.
+
+
+def gradient_and_draw(model, variable):
+    import pymc as pm
+
+    assert np.isfinite(model.compile_dlogp()(model.initial_point())).all()
+    assert np.isfinite(pm.draw(variable, random_seed=1)).all()
+
+
+def point_masses(family):
+    import pymc as pm
+
+    from pm_copula.distributions.copulas.archimedean import MOST_INTERVALS
+
+    family, rng = getattr(pmc, f"{family}Copula"), np.random.default_rng(0)
+    counts = rng.poisson(rng.gamma(10, size=(1_000, 1)), (1_000, MOST_INTERVALS)).astype(float)
+    counts[::10, 0] = np.nan
+    with pm.Model() as model:
+        marginals = pm.Poisson.dist(pm.Gamma("mean", 10, 1, shape=MOST_INTERVALS))
+        y = family("y", marginals, tau=pm.Beta("tau", 2, 3), observed=counts)
+        gradient_and_draw(model, family.impute("whole", y))
+
+
+def vine(is_whole, is_censored=False):
+    """Fit 1,000 rows and draw 10, with the most pairs: a whole vine, or the widest one."""
+    import pymc as pm
+
+    from pm_copula.distributions.copulas.vine_dependence import MOST_COLUMNS, MOST_PAIRS
+
+    d = isqrt(2 * MOST_PAIRS) if is_whole else MOST_COLUMNS
+    keys = ((j, j + gap, *range(j + 1, j + gap)) for gap in range(1, d) for j in range(d - gap))
+    keys, families = list(islice(keys, MOST_PAIRS)), (pmc.GaussianCopula, pmc.GumbelCopula)
+    rows = table(pmc.YADA, 1_000, d, classes=1)[0]
+    with pm.Model() as model:
+        tau = pm.Beta("tau", 2, 100, shape=len(keys))
+        pairs = {key: families[i % 2].pair(tau=tau[i]) for i, key in enumerate(keys)}
+        marginals = pm.Normal.dist(0, pm.LogNormal("sd", 0.3, 0.1, shape=d))
+        if is_censored:
+            marginals, rows = pm.Censored.dist(marginals, None, 1), np.minimum(rows, 1)
+        pmc.VineCopula("y", marginals, pairs, observed=rows)
+    gradient_and_draw(model, pmc.VineCopula.dist(marginals, pairs, shape=(10, d)))
+
+
 def for_each(case, *kinds, **options):
     suffix = "".join(f"-{value}" for value in options.values())
     return {f"{case.__name__}{suffix}-{k.__name__}": partial(case, k, **options) for k in kinds}
@@ -157,6 +202,13 @@ CASES = {
     **for_each(replicates, pmc.YADA, pmc.MBIClassifier),
     **for_each(parameters, *COPULAS, pmc.MBIClassifier),
     **for_each(separation, pmc.YADA, pmc.MBIClassifier),
+    **{
+        f"point_masses-{family}": partial(point_masses, family)
+        for family in ("Clayton", "Frank", "Gumbel", "Joe")
+    },
+    "whole_vine": partial(vine, is_whole=True),
+    "censored_vine": partial(vine, is_whole=True, is_censored=True),
+    "wide_vine": partial(vine, is_whole=False),
 }
 
 

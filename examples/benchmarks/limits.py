@@ -171,6 +171,17 @@ def vine(is_whole, is_censored=False):
     gradient_and_draw(model, pmc.VineCopula.dist(marginals, pairs, shape=(10, d)))
 
 
+def skipped_steps():
+    import pymc as pm
+
+    from pm_copula.distributions.correlations.layout import MOST_SKIPPED
+
+    with pm.Model() as model:
+        corr = pmc.ARMA(*pmc.stationary_arma("noise", 2, 1), times=[0, 1, MOST_SKIPPED + 2])
+        y = pmc.GaussianCopula("y", pm.Bernoulli.dist(0.3), corr, observed=[0, 1, 1])
+    gradient_and_draw(model, y)
+
+
 def for_each(case, *kinds, **options):
     suffix = "".join(f"-{value}" for value in options.values())
     return {f"{case.__name__}{suffix}-{k.__name__}": partial(case, k, **options) for k in kinds}
@@ -206,6 +217,7 @@ CASES = {
         f"point_masses-{family}": partial(point_masses, family)
         for family in ("Clayton", "Frank", "Gumbel", "Joe")
     },
+    "skipped_steps": skipped_steps,
     "whole_vine": partial(vine, is_whole=True),
     "censored_vine": partial(vine, is_whole=True, is_censored=True),
     "wide_vine": partial(vine, is_whole=False),

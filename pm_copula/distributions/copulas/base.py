@@ -23,7 +23,7 @@ from pm_copula.distributions.graphs import (
     shape_of,
     simplified,
 )
-from pm_copula.distributions.labels import has_named_axes
+from pm_copula.distributions.labels import Labels, has_named_axes
 from pm_copula.distributions.marginals.columns import lay_out
 from pm_copula.distributions.marginals.log_tails import Tensor
 from pm_copula.distributions.marginals.support import check_support
@@ -57,7 +57,8 @@ class Copula(Distribution):
         names = None
         if isinstance(arguments.get("marginals"), Mapping):
             kwargs["columns"] = names = _held_names(arguments, coordinate(dims))
-        headers, shape = [coordinate(dims)], None
+        headers: list[Labels] = [coordinate(dims) or ()]
+        shape = None
         if observed is not None:
             table = as_table(observed, dims)
             headers.append(header_of(table))

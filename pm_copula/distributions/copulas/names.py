@@ -95,7 +95,8 @@ def rows_in_order(values: Any, name: str, names: ColumnNames) -> Any:
     order = names.order(values, f"`{name}`", labels_along(values, axis))
     if order is None:
         return values
-    return (values if isinstance(values, Variable) else np.asarray(values)).take(order, axis)
+    cells: Any = values if isinstance(values, Variable) else np.asarray(values)
+    return cells.take(order, axis)
 
 
 def _as_frame(matrix: Any) -> Any:

@@ -97,7 +97,8 @@ class EllipticalCopula(Copula):
         if kind is FactorProcess or not (is_plain and ndim in (None, 1)):
             corr = _in_order(corr, names)
         params = [*_parameters(corr, kind), *own]
-        layout = Layout.of(*(getattr(corr, x, None) for x in ("groups", "times")), kind.fills_steps)
+        groups, times = (getattr(corr, name, None) for name in ("groups", "times"))
+        layout = Layout.of(groups, times, kind.fills_steps)
         batch_axes = max(x.ndim - core for x, core in zip(params, cores, strict=True))
         if ndim is None and is_plain:  # beside groups, a vector of a parameter runs over the rows
             ndim = max(marginals.ndim, 1, batch_axes + (not has_groups))  # type: ignore[union-attr]

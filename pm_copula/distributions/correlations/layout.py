@@ -68,7 +68,8 @@ class Layout:
             source = is_row.cumsum() - 1
             order, is_first, steps = order[source], is_first[source] & (is_row > 0), is_row * 1.0
         tensors = order, position, is_first, steps, is_valid
-        return cls(*(pt.as_tensor(current_value(x)) if is_constant else x for x in tensors))
+        values: list[Any] = [current_value(x) if is_constant else x for x in tensors]
+        return cls(*map(pt.as_tensor, values))
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:

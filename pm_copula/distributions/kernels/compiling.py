@@ -28,7 +28,8 @@ def jit(function: Function) -> Function:
     return register_jitable(error_model="numpy", fastmath=False)(function)
 
 
-jit_allocating = jit
+# As `jit`, for the steps of inner loops: passing their arrays would cost more than their sums.
+inlined = register_jitable(error_model="numpy", fastmath=False, forceinline=True)
 
 
 def _kernel_source() -> str:

@@ -23,7 +23,7 @@ import math
 import numpy as np
 
 from pm_copula.closed_form.core.arrays import Array
-from pm_copula.distributions.kernels.compiling import jit
+from pm_copula.distributions.kernels.compiling import inlined, jit
 from pm_copula.distributions.kernels.normal import LOG_ROOT_2PI
 from pm_copula.distributions.kernels.truncated import (
     EMPTY_SUM,
@@ -32,7 +32,6 @@ from pm_copula.distributions.kernels.truncated import (
     add_term,
     between,
     draw_within,
-    inlined,
     is_gap,
     log_of_sum,
     repeated,

@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from pm_copula.closed_form.core.arrays import Array
-from pm_copula.distributions.kernels.compiling import Kernel, jit, jit_allocating
+from pm_copula.distributions.kernels.compiling import Kernel, jit
 from pm_copula.distributions.kernels.incomplete import beta_score, log_gamma_peak, stirling_error
 from pm_copula.distributions.kernels.normal import Slopes
 
@@ -78,7 +78,7 @@ def unmixed(box: Kernel) -> Kernel:
 def mixed(box: Kernel) -> Kernel:
     """Average a normal box over w ~ Gamma(a, b). The result comes with its slopes in a and b."""
 
-    @jit_allocating
+    @jit
     def student_box(
         ends: Array, cov: Array, a: float, b: float, by_ends: Array, by_cov: Array, gradient: bool
     ) -> Three:

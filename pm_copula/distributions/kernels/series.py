@@ -26,7 +26,7 @@ import math
 import numpy as np
 
 from pm_copula.closed_form.core.arrays import Array
-from pm_copula.distributions.kernels.compiling import jit
+from pm_copula.distributions.kernels.compiling import inlined, jit
 from pm_copula.distributions.kernels.normal import INF
 from pm_copula.distributions.kernels.truncated import (
     EMPTY_SUM,
@@ -34,7 +34,6 @@ from pm_copula.distributions.kernels.truncated import (
     Update,
     add_term,
     draw_within,
-    inlined,
     is_gap,
     log_of_sum,
     repeated,

@@ -7,12 +7,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 from scipy import special
 
 from pm_copula.closed_form.core.arrays import Array
-from pm_copula.distributions.kernels.compiling import jit
-from pm_copula.distributions.kernels.normal import INF, log_mass, log_pdf, place
+from pm_copula.distributions.kernels.compiling import inlined, jit
+from pm_copula.distributions.kernels.normal import INF, LOG_ROOT_2PI, log_mass, log_pdf, place
 
 # The cdf and density are expanded about the nearest knot of a table. That leaves 12 digits within
 # four standard deviations, in a fraction of the time of erfc and exp.
@@ -25,11 +24,8 @@ LARGEST_LOG_DENSITY = 40.0  # reached only by an interval whose mass is lost to 
 EMPTY_SUM = (-INF, 0.0)  # a sum is the log of its largest term, and itself over that term
 
 _KNOTS = np.linspace(-REACH, REACH, int(2 * REACH * KNOTS_PER_UNIT) + 1)
-_TABLE = np.column_stack([special.ndtr(_KNOTS), np.exp(log_pdf(_KNOTS)) * (abs(_KNOTS) < REACH)])
-
-
-# As `jit`, for the steps of inner loops: passing their arrays would cost more than their sums.
-inlined = register_jitable(error_model="numpy", fastmath=False, forceinline=True)
+_DENSITIES = np.exp(-(_KNOTS**2) / 2 - LOG_ROOT_2PI) * (abs(_KNOTS) < REACH)
+_TABLE = np.column_stack([special.ndtr(_KNOTS), _DENSITIES])
 
 
 class Update(NamedTuple):

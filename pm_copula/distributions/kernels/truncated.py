@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from pm_copula.distributions.kernels.compiling import jit
-from pm_copula.distributions.kernels.normal import INF, log_mass, log_pdf, place
+from pm_copula.closed_form.core.arrays import Array
+from pm_copula.distributions.kernels.compiling import inlined, jit
+from pm_copula.distributions.kernels.normal import INF, LOG_ROOT_2PI, log_mass, log_pdf, place
 
 # The cdf and density are expanded about the nearest knot of a table. That leaves 12 digits within
 # four standard deviations, in a fraction of the time of erfc and exp.
@@ -23,7 +24,8 @@ LARGEST_LOG_DENSITY = 40.0  # reached only by an interval whose mass is lost to 
 EMPTY_SUM = (-INF, 0.0)  # a sum is the log of its largest term, and itself over that term
 
 _KNOTS = np.linspace(-REACH, REACH, int(2 * REACH * KNOTS_PER_UNIT) + 1)
-_TABLE = np.column_stack([special.ndtr(_KNOTS), np.exp(log_pdf(_KNOTS)) * (abs(_KNOTS) < REACH)])
+_DENSITIES = np.exp(-(_KNOTS**2) / 2 - LOG_ROOT_2PI) * (abs(_KNOTS) < REACH)
+_TABLE = np.column_stack([special.ndtr(_KNOTS), _DENSITIES])
 
 
 class Update(NamedTuple):
@@ -44,13 +46,19 @@ class Update(NamedTuple):
     is_point: bool
 
 
-@jit
+@inlined
+def repeated(rows: Array, cell: int) -> int:
+    """Return the row that serves a cell, of an array that repeats to cover all cells."""
+    return cell if cell < len(rows) else 0 if len(rows) == 1 else cell % len(rows)
+
+
+@inlined
 def is_gap(lower: float, upper: float) -> bool:
     """Tell whether a cell says nothing."""
     return lower == -INF and upper == INF
 
 
-@jit
+@inlined
 def add_term(total: tuple[float, float], log_term: float) -> tuple[tuple[float, float], float]:
     """Return a sum with one more term, and that term's share of it."""
     log_largest, multiple = total
@@ -63,18 +71,19 @@ def add_term(total: tuple[float, float], log_term: float) -> tuple[tuple[float, 
     return (log_largest, multiple + term), term / (multiple + term)
 
 
-@jit
+@inlined
 def log_of_sum(total: tuple[float, float]) -> float:
     """Return the log of a sum that `add_term` made."""
     return total[0] if total[1] == 1 else total[0] + math.log(total[1])
 
 
-@jit
+@inlined
 def _cdf_and_pdf(z: float) -> tuple[float, float]:
     z = z if z > -REACH else -REACH  # NaN too, which must not become an index
     z = z if z < REACH else REACH
-    i = int((z + REACH) * KNOTS_PER_UNIT + 0.5)
-    knot, at_knot = i / KNOTS_PER_UNIT - REACH, _TABLE[i, 1]
+    nearest = np.rint(z * KNOTS_PER_UNIT)
+    i = np.uint64(np.int32(nearest + REACH * KNOTS_PER_UNIT))  # the types that vectorise
+    knot, at_knot = nearest / KNOTS_PER_UNIT, _TABLE[i, 1]
     step = z - knot
     fall = step * (knot + step / 2)
     pdf = at_knot * (1 - fall * (1 - fall * (1 / 2 - fall * (1 / 6 - fall * (1 / 24)))))
@@ -83,20 +92,26 @@ def _cdf_and_pdf(z: float) -> tuple[float, float]:
     return _TABLE[i, 0] + area, pdf
 
 
-@jit
+@inlined
+def tabled_between(lower: float, upper: float) -> tuple[float, float, float]:
+    """Do as `between` does for a mass above `LEAST_TABLED_MASS`, with no branch."""
+    # The lower tail keeps its digits.
+    below, at_start = _cdf_and_pdf(min(lower, -upper))
+    above, at_stop = _cdf_and_pdf(min(upper, -lower))
+    is_turned, inverse = -upper < lower, 1 / (above - below)
+    left, right = (at_stop if is_turned else at_start), (at_start if is_turned else at_stop)
+    return above - below, left * inverse, right * inverse
+
+
+@inlined
 def between(lower: float, upper: float) -> tuple[float, float, float, float]:
     """Return a standard normal's mass ``p * exp(log_rest)``, and its densities at the two limits.
 
     The densities are those within the interval.
     """
-    # The lower tail keeps its digits.
-    below, at_start = _cdf_and_pdf(min(lower, -upper))
-    above, at_stop = _cdf_and_pdf(min(upper, -lower))
-    p = above - below
+    p, left, right = tabled_between(lower, upper)
     if p > LEAST_TABLED_MASS:
-        is_turned, inverse = -upper < lower, 1 / p
-        left, right = (at_stop if is_turned else at_start), (at_start if is_turned else at_stop)
-        return p, 0.0, left * inverse, right * inverse
+        return p, 0.0, left, right
     log_p = log_mass((lower, upper))
     left = math.exp(min(log_pdf(lower) - log_p, LARGEST_LOG_DENSITY))
     return 1.0, log_p, left, math.exp(min(log_pdf(upper) - log_p, LARGEST_LOG_DENSITY))
@@ -120,7 +135,7 @@ def update(lower: float, upper: float, mean: float, variance: float) -> Update:
     return Update(log_p, offset * scale, lost * precision, variance, a, b, left, right, False)
 
 
-@jit
+@inlined
 def undo_update(
     found: Update, by_log_p: float, by_slope: float, by_curvature: float
 ) -> tuple[float, float, float]:

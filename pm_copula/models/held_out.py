@@ -114,11 +114,12 @@ def calibrated(
     folds: Sequence[tuple[TrainingRows, Density]],
     power: float | None,
     tuned: bool = True,
+    trusted: bool = False,
 ) -> Fitted:
     """Give a fit its temperature, unless the ``power`` is given, and what else its folds show.
 
-    If these rows ``tuned`` nothing else, Bayes' rule stays as it is unless they clearly speak
-    against it.
+    These rows may have ``tuned`` the density too. Where Bayes' rule is ``trusted``, it stays as it
+    is unless they clearly speak against it.
     """
     fit = replace(fit, power=power or 1.0, sampling=training.sampling)
     if not folds:
@@ -140,7 +141,7 @@ def calibrated(
     else:
         tables = [held_out.table(f.density, number) for number, f in enumerate(others)]
     best = held_out.loss(tables, 0.0, power)
-    if tuned or power or best.beats(held_out.loss(tables, 0.0, 1.0)):
+    if not trusted or power or best.beats(held_out.loss(tables, 0.0, 1.0)):
         fit = replace(fit, power=best.power)
 
     effect = 1 + (training.design_effect - 1) * min(share, 1)

@@ -55,7 +55,7 @@ STATE_CELLS = 2_000_000
 
 
 class Prior(NamedTuple):
-    """Shrinks each covariance to the pooled one by ``borrowing`` rows a column.
+    """Shrinks each covariance to the pooled one by ``borrowing`` people a column.
 
     The ``ridge`` is the weight that the pooled variances alone then get.
     """
@@ -117,12 +117,14 @@ class ComponentSums:
         borrowed = prior.borrowing * (rank + 2)
         # A component of hardly any rows has no spread of its own to go by.
         borrowed = np.maximum(borrowed, LEAST_PEOPLE - self.people[..., None, None])
+        rows_each = max(1.0, self.count.sum() / self.people.sum())
+        borrowed = borrowed * rows_each
         covariance = self.scatter + borrowed * pooled
         covariance *= (1 - prior.ridge) / (df + borrowed)
         variances = np.einsum("...ii->...i", covariance)
         variances += prior.ridge * np.einsum("...ii->...i", pooled) + self.blur + LEAST_VARIANCE
         # The predictive is wider than the estimate, since the mean is uncertain too.
-        covariance *= 1 + 1 / count.clip(min=1)[..., None, None]
+        covariance *= 1 + 1 / (count / rows_each).clip(min=1)[..., None, None]
         mean = self.mean * (count[..., None] / (count[..., None] + MEAN_PRIOR_ROWS * self.anchored))
 
         starts = np.flatnonzero(np.diff(self.owner, prepend=-1))

@@ -38,6 +38,8 @@ MAX_KNOTS = 30
 OUTER_KNOTS = (0.025, 0.975)
 # From this many classes x features², half as many rows are held out.
 COSTLY_ROW = 1e6
+# By the usual rule of thumb, so many rows a feature leave the estimates little error.
+ROWS_PER_FEATURE = 10
 
 
 class MBI(Model):
@@ -80,7 +82,9 @@ class MBI(Model):
         training = TrainingRows.of(source, TUNING_ROWS // (2 if costly else 1))
         folds = linear_folds(density, source, training, fitted)
         density = replace(density, design_effect=training.sampling.design_effect)
-        return calibrated(Fit(density, labels), training, folds, None, tuned=False)
+        rows = density.estimate.moments.count / density.design_effect
+        trusted = rows >= ROWS_PER_FEATURE * len(density.estimate.kept)
+        return calibrated(Fit(density, labels), training, folds, None, False, trusted)
 
     @property
     def posterior_(self) -> ConjugatePrior:

@@ -210,7 +210,8 @@ def one_component(training: Training, effort: Effort) -> Runs:
     wanted = np.clip(STATE_CELLS // states[0].scatter.size, 1, MOST_STATES)
     # The first half of each chain is for it to settle.
     late = np.linspace(effort.sweeps - 1, effort.sweeps // 2, max(1, wanted // effort.runs))
-    statistics = states.pop()
+    # Mean scores lack the variance within their intervals, which a chain would be slow to find.
+    statistics = replace(states.pop(), blur=training.rounding + 1 - training.resolved)
     hidden = np.tile(points, (effort.runs, 1, 1))
     for sweep in range(effort.sweeps):
         chain.redraw(hidden, component, statistics, sweep)
@@ -419,7 +420,8 @@ class _Chain:
     def _drawn(self, estimate: Components, sweep: int) -> tuple[Array, Array]:
         """Draw means and precisions for all runs.
 
-        The mean covariance is that of the scores, lest scales that the rows hardly fix should drift.
+        Jeffreys' prior leaves alone the scales that the rows hardly fix. Where the rows are few
+        for the rank it would inflate them, and the mean covariance is that of the scores instead.
         """
         normals = _stacked(estimate)
         count, rank = normals.mean.shape
@@ -428,7 +430,7 @@ class _Chain:
         noise = rng.standard_normal((copies, count, rank + 2, rank))
         rows = estimate.covariance_rows.reshape(-1, 1)
         # Wilson and Hilferty's chi-squared takes one normal, so the draw is smooth in the rows.
-        left = rows + rank + 1 - np.arange(rank)
+        left = rows + (rank + 1) * np.minimum(1, 2 * rank / rows) - np.arange(rank)
         chi = left * (1 - 2 / (9 * left) + noise[..., -1, :] * np.sqrt(2 / (9 * left))) ** 3
         bartlett = np.tril(noise[..., :rank, :], -1)
         np.einsum("...ii->...i", bartlett)[:] = np.sqrt(chi.clip(min=0.1))

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import digamma, multigammaln
 
 from pm_copula.closed_form.core import low_rank
-from pm_copula.closed_form.core.arrays import Array
+from pm_copula.closed_form.core.arrays import Array, divide
 from pm_copula.closed_form.core.gaussian import Gaussian
 from pm_copula.closed_form.core.low_rank import Symmetric
 from pm_copula.closed_form.core.moments import Moments
@@ -38,6 +38,11 @@ MOST_WEIGHT = 10.0
 FILLING_WEIGHT = 0.5
 # Below the share of noise in the effects of any table, however exact.
 LEAST_NOISE_SHARE = 1e-30
+# Effects are shrunk by all of their noise up to the first number of rows a feature, and from the
+# second on only where they are mostly noise.
+ROWS_PER_FEATURE = (5, 10)
+# A leverage of 1 would make a new row infinitely distant.
+MOST_LEVERAGE = 0.999
 # Halving a range of thirty orders of magnitude so often leaves only rounding error.
 BISECTIONS = 56
 
@@ -158,8 +163,19 @@ class LeastSquares:
         noise_share = _best_share(directions.signal, coefficients, posterior.nu + directions.rank)
         # Shrinking stretches the inverted estimates, which pays only if effects are mostly noise.
         share = max(0.0, 2 * noise_share - 1)
+        # Among many features the noise flattens those estimates, and all of it is better taken off.
+        crowding = np.interp(self.df / len(eigenvalues), ROWS_PER_FEATURE, (1, 0))
+        if crowding:
+            found = self._noise_share(unshrunk, posterior.noise, directions)
+            share = max(share, crowding * min(found, coefficients / (coefficients + 2)))
         Lambda = share / (1 - share) * directions.information
         return Shrinkage(weight, self.variances, Lambda, directions.rank if share else 0)
+
+    def _noise_share(self, prior: Shrinkage, noise: Gaussian, effects: EffectDirections) -> float:
+        """Estimate the share of the effects that is noise, by generalised cross-validation."""
+        fitted = len(prior.variances) - noise.precision_diagonal @ self.prior_scatter(prior)
+        leverage = np.clip(fitted / max(self.df, 1), 0, MOST_LEVERAGE)
+        return float(divide(effects.rank * leverage / (1 - leverage), effects.signal.sum(), 1.0))
 
     def effect_directions(self, effects: int, noise: Gaussian) -> EffectDirections:
         """Resolve the first regressors' effects into directions that ``noise`` keeps apart."""

@@ -47,7 +47,7 @@ def profiled(columns: Sequence[Column], sample: Array, once: Array | None = None
 
 
 def reweighted(column: Column, values: Array, weight: Array) -> Column:
-    """Give a column the shares, or the quantiles, of the population that weighted values stand for."""
+    """Give a column the shares or quantiles of the population that weighted values stand for."""
     known = ~np.isnan(values)
     values, weight = values[known], weight[known] / weight[known].sum()
     if len(values) == 0:

@@ -49,7 +49,8 @@ def resolved(prior: Any, features: Array | None, classes: int) -> Any:
     for observed in groups.get("observed_data", {}).values():
         if features is None or observed.shape[1:] != features.shape[1:]:
             continue
-        ours = _as_bytes(features)
+        # Under floatX=float32, the observed rows were rounded.
+        ours = _as_bytes(features.astype(np.float32) if observed.dtype == np.float32 else features)
         theirs = _as_bytes(observed.values)
         seen |= set(ours) <= set(theirs)
         if for_each_row and ours != theirs and (seen or draws.shape[2] == len(theirs)):

@@ -23,16 +23,19 @@ import math
 import numpy as np
 
 from pm_copula.closed_form.core.arrays import Array
-from pm_copula.distributions.kernels.compiling import jit, jit_allocating
+from pm_copula.distributions.kernels.compiling import inlined, jit
 from pm_copula.distributions.kernels.normal import LOG_ROOT_2PI
 from pm_copula.distributions.kernels.truncated import (
     EMPTY_SUM,
+    LEAST_TABLED_MASS,
     Update,
     add_term,
     between,
     draw_within,
     is_gap,
     log_of_sum,
+    repeated,
+    tabled_between,
     undo_update,
     update,
 )
@@ -46,19 +49,21 @@ MOST_NODES = 10_000  # on either side
 SMALLEST_PRODUCT = 1e-250
 
 # The columns of a group's own array, which has a row for each cell that is not a gap.
-CELL, LOWER, UPPER, UNIQUE, SHIFT, WEIGHT, SCALE, LEFT, RIGHT, LOADINGS = range(10)
-MEAN_LEFT, MEAN_RIGHT, MEAN_PULL = range(3)
+CELL, LOWER, UPPER, UNIQUE, SHIFT, WEIGHT, LOADINGS = range(7)
+# The rows of the quadrature's table, which has a column for each. Its limits and loading, the
+# pull, are multiplied by the scale: one over the noise's standard deviation.
+SCALE, START, STOP, PULL, MASS, LEFT, RIGHT, MEAN_LEFT, MEAN_RIGHT, MEAN_PULL = range(10)
 
 
 @jit
 def _end_of_group(first: Array, start: int, n: int) -> int:
     stop = start + 1
-    while stop < n and not first[stop % len(first)]:
+    while stop < n and not first[repeated(first, stop)]:
         stop += 1
     return stop
 
 
-@jit_allocating
+@jit
 def _space(first: Array, n: int, k: int) -> tuple[Array, Array, Array]:
     """Allocate the largest group's own array, what is known of the factors, and a vector."""
     start, largest = 0, 0
@@ -73,7 +78,7 @@ def _gather(cells: tuple, start: int, stop: int, space: tuple, gaps: bool, count
     """Append a group's gaps or its other cells to its own array, and return how many it has."""
     lower, upper, _, loadings, unique, _ = cells
     group, known, _ = space
-    row, other = start % len(loadings), start % len(unique)
+    row, other = repeated(loadings, start), repeated(unique, start)
     for t in range(start, stop):
         if is_gap(lower[t], upper[t]) == gaps:
             group[count, CELL], group[count, UNIQUE] = t, unique[other]
@@ -91,7 +96,7 @@ def _gather(cells: tuple, start: int, stop: int, space: tuple, gaps: bool, count
     return count
 
 
-@jit
+@inlined
 def _project(space: tuple, i: int) -> tuple[float, float]:
     """Return the mean and variance of a cell's y, and write its covariance with the factors.
 
@@ -109,7 +114,7 @@ def _project(space: tuple, i: int) -> tuple[float, float]:
     return mean, variance
 
 
-@jit
+@inlined
 def _cavity(group: Array, i: int, mean: float, variance: float) -> tuple[float, float]:
     """Return the mean and variance of a cell's y without its own site."""
     growth = 1 / (1 - group[i, WEIGHT] * variance)
@@ -124,7 +129,7 @@ def _log_normaliser(shift: float, weight: float, mean: float, variance: float) -
     return (exponent - math.log(spread)) / 2
 
 
-@jit
+@inlined
 def _refit(space: tuple, i: int, shared: float, mean: float, variance: float, site: tuple) -> float:
     """Replace a cell's site after `_project`, and return how far that moves its y."""
     group, known, pull = space
@@ -139,7 +144,7 @@ def _refit(space: tuple, i: int, shared: float, mean: float, variance: float, si
     return slope * slope * abs(variance) + (curvature * variance) ** 2
 
 
-@jit
+@inlined
 def _confront(space: tuple, i: int, shared: float) -> tuple[Update, float, float, float, float]:
     """Compare a cell with its cavity; add the moments of its y with and without its site."""
     group = space[0]
@@ -183,10 +188,10 @@ def _from_sites(space: tuple, count: int, shared: float, weight: float, by_cells
         if weight:
             t = int(group[i, CELL])
             by_lower[t], by_upper[t], by_variance = undo_update(found, weight, 0.0, 0.0)
-            by_unique[t % len(by_unique)] += by_variance
+            by_unique[repeated(by_unique, t)] += by_variance
             for k in range(len(pull)):
                 half = weight * (found.slope * known[len(pull), k] - group[i, WEIGHT] * pull[k])
-                by_loadings[t % len(by_loadings), k] += shared * half
+                by_loadings[repeated(by_loadings, t), k] += shared * half
                 by_shared += group[i, LOADINGS + k] * half / 2
     # The sites' own integral, one at a time.
     known.fill(0.0)
@@ -201,19 +206,23 @@ def _from_sites(space: tuple, count: int, shared: float, weight: float, by_cells
     return log_p, by_shared
 
 
-@jit
-def _log_given(group: Array, count: int, f: float) -> float:
+@inlined
+def _log_given(table: Array, count: int, f: float) -> float:
     """Return a group's log likelihood given its one factor, and write the slopes in its limits."""
+    for i in range(count):  # this loop is vectorised
+        mean = table[PULL, i] * f
+        found = tabled_between(table[START, i] - mean, table[STOP, i] - mean)
+        table[MASS, i], table[LEFT, i], table[RIGHT, i] = found
     product, log_p = 1.0, 0.0
     for i in range(count):
-        mean, scale = group[i, LOADINGS] * f, group[i, SCALE]
-        a, b = (group[i, LOWER] - mean) * scale, (group[i, UPPER] - mean) * scale
-        if group[i, LOWER] == group[i, UPPER]:
-            p, log_rest, group[i, LEFT], group[i, RIGHT] = scale, -a * a / 2, a / 2, -a / 2
-        else:
-            p, log_rest, group[i, LEFT], group[i, RIGHT] = between(a, b)
+        p = table[MASS, i]
+        if not p > LEAST_TABLED_MASS:
+            a, b = table[START, i] - table[PULL, i] * f, table[STOP, i] - table[PULL, i] * f
+            exact = (table[SCALE, i], -a * a / 2, a / 2, -a / 2)
+            is_point = table[START, i] == table[STOP, i]
+            p, log_rest, table[LEFT, i], table[RIGHT, i] = exact if is_point else between(a, b)
+            log_p += log_rest
         product *= p
-        log_p += log_rest
         if not SMALLEST_PRODUCT < product < 1 / SMALLEST_PRODUCT:
             product, log_p = 1.0, log_p + math.log(product)
     return log_p + math.log(product)
@@ -221,15 +230,17 @@ def _log_given(group: Array, count: int, f: float) -> float:
 
 @jit
 def _by_quadrature(
-    space: tuple, means: Array, count: int, shared: float, weight: float, by_cells: tuple
+    space: tuple, table: Array, count: int, shared: float, weight: float, by_cells: tuple
 ) -> tuple:
     """Do as `_from_sites` does for one factor, by the trapezoidal rule from near its mode."""
     group, known, _ = space
     precision = 1 / shared
     for i in range(count):
-        group[i, SCALE] = 1 / math.sqrt(group[i, UNIQUE])
-        precision += (group[i, LOADINGS] * group[i, SCALE]) ** 2
-        means[i, MEAN_LEFT] = means[i, MEAN_RIGHT] = means[i, MEAN_PULL] = 0.0
+        table[SCALE, i] = scale = 1 / math.sqrt(group[i, UNIQUE])
+        table[START, i], table[STOP, i] = group[i, LOWER] * scale, group[i, UPPER] * scale
+        table[PULL, i] = group[i, LOADINGS] * scale
+        table[MEAN_LEFT, i] = table[MEAN_RIGHT, i] = table[MEAN_PULL, i] = 0.0
+        precision += table[PULL, i] ** 2
     centre, step = shared * known[1, 0], STEP / math.sqrt(precision)
 
     total, at_centre = EMPTY_SUM, 0.0
@@ -237,14 +248,14 @@ def _by_quadrature(
         last = at_centre
         for node in range(direction < 0, MOST_NODES):
             f = centre + direction * node * step
-            term = _log_given(group, count, f) - f * f / (2 * shared)
+            term = _log_given(table, count, f) - f * f / (2 * shared)
             total, share = add_term(total, term)
             # Each derivative is a running mean, weighted as the terms are.
             for i in range(count if weight else 0):
-                left, right = group[i, LEFT], group[i, RIGHT]
-                means[i, MEAN_LEFT] += share * (left - means[i, MEAN_LEFT])
-                means[i, MEAN_RIGHT] += share * (right - means[i, MEAN_RIGHT])
-                means[i, MEAN_PULL] += share * (f * (left - right) - means[i, MEAN_PULL])
+                left, right = table[LEFT, i], table[RIGHT, i]
+                table[MEAN_LEFT, i] += share * (left - table[MEAN_LEFT, i])
+                table[MEAN_RIGHT, i] += share * (right - table[MEAN_RIGHT, i])
+                table[MEAN_PULL, i] += share * (f * (left - right) - table[MEAN_PULL, i])
             if not node:
                 at_centre = term
             # The log integrand is concave, so the next node is at least as far down again.
@@ -255,29 +266,29 @@ def _by_quadrature(
     by_lower, by_upper, _, by_loadings, by_unique, _ = by_cells
     by_shared = 0.0
     for i in range(count if weight else 0):
-        t, scale = int(group[i, CELL]), weight * group[i, SCALE]
-        by_lower[t], by_upper[t] = -scale * means[i, MEAN_LEFT], scale * means[i, MEAN_RIGHT]
-        by_loading = scale * means[i, MEAN_PULL]
-        by_loadings[t % len(by_loadings), 0] += by_loading
+        t, scale = int(group[i, CELL]), weight * table[SCALE, i]
+        by_lower[t], by_upper[t] = -scale * table[MEAN_LEFT, i], scale * table[MEAN_RIGHT, i]
+        by_loading = scale * table[MEAN_PULL, i]
+        by_loadings[repeated(by_loadings, t), 0] += by_loading
         by_shared += by_loading * group[i, LOADINGS] / (2 * shared)
         # Scaling a cell's limits, loading and noise alike changes only the density of a point.
         by_scale = by_loading * group[i, LOADINGS] + weight * (group[i, LOWER] == group[i, UPPER])
         by_scale += 0.0 if math.isinf(group[i, LOWER]) else by_lower[t] * group[i, LOWER]
         by_scale += 0.0 if math.isinf(group[i, UPPER]) else by_upper[t] * group[i, UPPER]
-        by_unique[t % len(by_unique)] -= by_scale / (2 * group[i, UNIQUE])
+        by_unique[repeated(by_unique, t)] -= by_scale / (2 * group[i, UNIQUE])
     return log_of_sum(total) + math.log(step / math.sqrt(shared)) - LOG_ROOT_2PI, by_shared
 
 
 @jit
 def _each_group(
-    weights: Array, cells: tuple, by_cells: tuple, space: tuple, means: Array, terms: Array
+    weights: Array, cells: tuple, by_cells: tuple, space: tuple, table: Array, terms: Array
 ) -> None:
     first, shared, by_shared = cells[2], cells[5], by_cells[5]
     group, start = space[0], 0
     while start < len(terms):
         stop = _end_of_group(first, start, len(terms))
         count = _gather(cells, start, stop, space, False, 0)
-        variance, weight = shared[start % len(shared)], weights[start] if len(weights) else 0.0
+        variance, weight = shared[repeated(shared, start)], weights[start] if len(weights) else 0.0
         intervals, strength = 0, 0.0
         for i in range(count):
             intervals += group[i, LOWER] != group[i, UPPER]
@@ -285,14 +296,14 @@ def _each_group(
         is_integrated = intervals > 1 and len(space[2]) == 1 and strength > WEAKEST
         _propagate(space, count, variance, 1 if is_integrated else MOST_SWEEPS)
         if is_integrated:
-            terms[start], slope = _by_quadrature(space, means, count, variance, weight, by_cells)
+            terms[start], slope = _by_quadrature(space, table, count, variance, weight, by_cells)
         else:
             terms[start], slope = _from_sites(space, count, variance, weight, by_cells)
-        by_shared[start % len(shared)] += slope
+        by_shared[repeated(shared, start)] += slope
         start = stop
 
 
-@jit_allocating
+@jit
 def log_terms(
     weights: Array,
     lower: Array,
@@ -308,7 +319,7 @@ def log_terms(
     by_ends = np.zeros(n), np.zeros(n), np.zeros(len(first))
     by_cells = (*by_ends, np.zeros(loadings.shape), np.zeros(len(unique)), np.zeros(len(shared)))
     cells = lower, upper, first, loadings, unique, shared
-    _each_group(weights, cells, by_cells, space, np.empty((len(space[0]), 3)), terms)
+    _each_group(weights, cells, by_cells, space, np.empty((MEAN_PULL + 1, len(space[0]))), terms)
     return (terms, *by_cells)
 
 
@@ -325,7 +336,7 @@ def _place(space: tuple, i: int, shared: float, u: float) -> tuple[float, float]
     return z, (z - centre) / math.sqrt(spread)
 
 
-@jit_allocating
+@jit
 def draw(
     lower: Array,
     upper: Array,
@@ -344,7 +355,7 @@ def draw(
     space, z = _space(first, n, loadings.shape[1]), np.empty(n)
     cells = lower, upper, first, loadings, unique, shared
     while start < n:
-        stop, variance = _end_of_group(first, start, n), shared[start % len(shared)]
+        stop, variance = _end_of_group(first, start, n), shared[repeated(shared, start)]
         count = _gather(cells, start, stop, space, False, 0)
         _propagate(space, count, variance, MOST_SWEEPS)
         for sweep in range(1, uniforms.shape[1]):
@@ -358,7 +369,7 @@ def draw(
     return (z,)
 
 
-@jit_allocating
+@jit
 def whiten(
     lower: Array, upper: Array, first: Array, loadings: Array, unique: Array, shared: Array
 ) -> tuple[Array]:
@@ -369,6 +380,8 @@ def whiten(
     while start < n:
         stop = _end_of_group(first, start, n)
         for i in range(_gather(cells, start, stop, space, False, 0)):
-            _, white[int(space[0][i, CELL])] = _place(space, i, shared[start % len(shared)], 0.5)
+            _, white[int(space[0][i, CELL])] = _place(
+                space, i, shared[repeated(shared, start)], 0.5
+            )
         start = stop
     return (white,)

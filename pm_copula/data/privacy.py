@@ -75,7 +75,7 @@ def _most_repeated(values: Array) -> Index:
 def _may_describe_people(x: Array) -> bool:
     """Tell a column of people's values from one of a few towns' or jobs', some of them small."""
     usual = np.median(np.unique(x[~np.isnan(x)], return_counts=True)[1])
-    return usual <= max(USUAL_VISITS, min(USUAL_SHARE * len(x), LARGEST_CLUMP))
+    return bool(usual <= max(USUAL_VISITS, min(USUAL_SHARE * len(x), LARGEST_CLUMP)))
 
 
 def _counts(x: np.ndarray) -> Index:

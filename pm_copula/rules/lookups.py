@@ -197,7 +197,7 @@ class Groups:
         """Find the ``targets`` that several people of some key have, all with one value."""
         keys = np.flatnonzero(self.sizes >= SEVERAL_PEOPLE)
         for count in FIRST_ROWS[:2]:
-            some = self._spread(keys, min(count, self.sizes.max()), targets)
+            some = self._spread(keys, min(count, int(self.sizes.max())), targets)
             alike = np.fmin.reduce(some, axis=1) >= np.fmax.reduce(some, axis=1)
             alike |= np.isnan(some).all(axis=1)
             keys, targets = keys[alike.any(axis=1)], targets[alike.any(axis=0)]

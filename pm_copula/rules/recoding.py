@@ -163,8 +163,8 @@ class Recoding:
         """Return settled cells without those that rules work out, but for ``whole`` columns."""
         shown = cells.copy(order="F")
         for rule in self.of_density.relations:
-            targets = [j for j in rule.targets if j not in whole]
-            shown[np.ix_(rule.hidden(cells), np.array(targets, np.intp))] = np.nan
+            for j in set(rule.targets).difference(whole):
+                shown[rule.hidden(cells), j] = np.nan
         return shown
 
     def free_rows(self, rows: Rows, whole: Collection[int] = ()) -> Rows:

@@ -46,7 +46,7 @@ class Selection:
     def _is_one_flag(self, identity: Identity) -> bool:
         cells = self.values[:, identity.terms]
         adds_to_one = (identity.weights == -1).all() and identity.constant == -1
-        return adds_to_one and np.isin(cells[~np.isnan(cells)], [0, 1]).all()
+        return bool(adds_to_one and np.isin(cells[~np.isnan(cells)], [0, 1]).all())
 
     def add_lookup(self, rule: Lookup) -> None:
         """Keep a lookup, unless those before it cover its rows."""

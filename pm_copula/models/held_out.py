@@ -15,6 +15,7 @@ from pm_copula.closed_form.calibration.temperature import (
     Candidates,
     best_power,
     distrust,
+    mean_power,
     target_nodes,
 )
 from pm_copula.closed_form.calibration.typicality import Reference
@@ -107,6 +108,10 @@ class HeldOut:
         losses = weight * (candidates.losses(power) - of_features * candidates.at_truth)
         return Loss(losses.sum() + distrust(power), power, np.bincount(unit, losses))
 
+    def mean_power(self, tables: Sequence[Array], best: Loss) -> float:
+        """Return the power of the temperature's posterior mean."""
+        return mean_power(self.candidates(tables), self._joined[2], best.power)
+
 
 def calibrated(
     fit: Fitted,
@@ -142,7 +147,8 @@ def calibrated(
         tables = [held_out.table(f.density, number) for number, f in enumerate(others)]
     best = held_out.loss(tables, 0.0, power)
     if not trusted or power or best.beats(held_out.loss(tables, 0.0, 1.0)):
-        fit = replace(fit, power=best.power)
+        is_open = power is None and fit.schema.has_target
+        fit = replace(fit, power=held_out.mean_power(tables, best) if is_open else best.power)
 
     effect = 1 + (training.design_effect - 1) * min(share, 1)
     weights = np.concatenate([part.rows.weights for part in parts])

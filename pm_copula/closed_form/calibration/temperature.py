@@ -16,6 +16,11 @@ LEAST_POWER = 1e-8
 # Newton's method needs about six steps, and bisection under forty.
 MAX_STEPS = 100
 TOLERANCE = 1e-6
+# A power's posterior is summed over so many nodes, which reach so many standard errors of the log
+# of a variance, and at most a factor of about 12.
+POSTERIOR_NODES = 16
+POSTERIOR_REACH = 8
+MOST_REACH = 2.5
 # Without some doubt, rows that happen to hold no error favour the surest choice, which then fails.
 DOUBTED_ROWS = 0.5
 # A row's nodes lie this near to its true target, and this far, in the targets' cdf.
@@ -94,3 +99,14 @@ def best_power(candidates: Candidates, weight: Array) -> float:
             break
         power = power - step if low < power - step < high else max(np.sqrt(low * high), high / 4)
     return float(power)
+
+
+def mean_power(candidates: Candidates, weight: Array, best: float) -> float:
+    """Return one over the posterior mean of the temperature, about the ``best`` power.
+
+    An interval's variance is proportional to the temperature, so its mode would leave it too narrow.
+    """
+    reach = min(POSTERIOR_REACH * np.sqrt(2 / weight.sum()), MOST_REACH)
+    powers = np.linspace(best * np.exp(-reach), min(best * np.exp(reach), 1), POSTERIOR_NODES)
+    loss = np.array([weight @ candidates.losses(power) + distrust(power) for power in powers])
+    return float(1 / np.average(1 / powers, weights=np.exp(loss.min() - loss)))

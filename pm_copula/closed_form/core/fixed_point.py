@@ -44,7 +44,10 @@ class _Step(NamedTuple):
 
 
 def converge(
-    step: Callable[[Moments], Moments], start: Moments, tolerance: float = TOLERANCE
+    step: Callable[[Moments], Moments],
+    start: Moments,
+    tolerance: float = TOLERANCE,
+    warns: bool = True,
 ) -> Moments:
     """Repeat an EM step until the means and correlations stand still; warn if they never do."""
     stepped = step(start)
@@ -61,6 +64,8 @@ def converge(
         history.append(_Step(end, move))
         start = _leap(stepped, _extrapolation(history), units)
         stepped = step(start)
+    if not warns:
+        return stepped
     warnings.warn(
         f"The estimates for the missing cells were still moving after {MAX_STEPS:,} steps of EM, "
         "so the fit is approximate. Drop the emptiest columns.",

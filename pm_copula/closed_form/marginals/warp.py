@@ -130,7 +130,9 @@ def _distributions(layout: Layout, counts: Counts) -> Iterator[tuple[Array, Arra
     weights = np.hstack([counts.on_atom[0], histogram.count[0]])
     for x, weight in zip(np.hstack([layout.atoms, location]), weights, strict=True):
         values, position = np.unique(x[weight > 0], return_inverse=True)
-        yield values, np.bincount(position, weight[weight > 0])
+        rows = np.bincount(position, weight[weight > 0])
+        # A fold may have no value of a sparse column.
+        yield (values, rows) if len(values) else (np.zeros(1), np.ones(1))
 
 
 def _knots(values: Array, rows: Array) -> tuple[Array, Array]:

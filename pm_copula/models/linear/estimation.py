@@ -274,7 +274,7 @@ def _expected(
         return converge(partial(step, None), start)
     # Medians in the gaps weaken the effects, which would then be taken for noise and stay weak.
     at_first = Shrinkage.of_covariance(chosen_at(start).weight, at_start)
-    rough = converge(partial(step, at_first), start, ROUGH_TOLERANCE)
+    rough = converge(partial(step, at_first), start, ROUGH_TOLERANCE, warns=False)
     return converge(partial(step, chosen_at(rough)), rough) if final else rough
 
 

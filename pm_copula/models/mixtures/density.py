@@ -329,6 +329,11 @@ class MixtureDraws:
             mixtures = tuple(state.drawn(rng, run, fitted.design_effect) for state in states)
             yield fitted.scores.drawn(rng, mixtures), mixtures
 
+    @cached_property
+    def _all(self) -> list[tuple[ScoreMap, tuple[Mixture, ...]]]:
+        """Every draw, for ``variables``, which checks their size, and the replicates beside them."""
+        return list(self._drawn())
+
     def __iter__(self) -> Iterator[MixtureDensity]:
         """Go through the densities that the draws make."""
         for scores, mixtures in self._drawn():
@@ -341,7 +346,7 @@ class MixtureDraws:
         fitted = self.fitted
         blank = replace(rows, features=np.full(rows.features.shape, np.nan))
         classes = [(k, i, fitted.scores.read(own)(k)) for k, i, own in fitted._each_class(rows)]
-        for scores, mixtures in self._drawn():
+        for scores, mixtures in self._all:
             density = MixtureDensity(scores, mixtures)
             if scores is fitted.scores:
                 log_likelihood = np.empty(len(rows))
@@ -350,6 +355,9 @@ class MixtureDraws:
             else:
                 log_likelihood = density.log_density(rows)
             yield log_likelihood, density.drawn_rows(rng, blank, 1.0, scores.values)
+            # The factorisations of all draws together would take several times their own memory.
+            for mixture in mixtures:
+                vars(mixture).pop("normals", None)
 
     def variables(self) -> xr.Dataset:
         """Return each class's moments and, where there are several, its components."""
@@ -361,7 +369,7 @@ class MixtureDraws:
         check_size(
             size, MAX_CELLS, "drawn parameters", "Ask for fewer draws, or fit fewer features."
         )
-        draws = list(self._drawn())
+        draws = self._all
         variables = fitted.scores.variables(draws)
         if count == 1:
             return variables

@@ -21,6 +21,7 @@ def posterior_draws(
 ) -> Any:
     """Draw parameters and, for a table's rows, their log likelihood and replicates."""
     schema, rng, draws = fit.schema, np.random.default_rng(random_seed), check_count(draws, "draws")
+    check_size(draws * len(schema.features), MAX_CELLS, "drawn parameters", "Ask for fewer draws.")
     drawn = fit.density.posterior(rng, draws)
     if table is None:
         return result(posterior=_with_pairs(drawn.variables()))

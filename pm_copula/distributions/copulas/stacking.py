@@ -5,7 +5,7 @@ would add operations to compile and to run, and more to the gradient.
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pytensor.tensor as pt
@@ -48,7 +48,7 @@ def _element(x: Tensor) -> tuple[int, int] | None:
     return (len(before), int(last.data)) if is_whole and isinstance(last, Constant) else None
 
 
-def _kind(x: Tensor) -> Hashable:
+def _kind(x: Tensor) -> tuple[Any, ...]:
     if isinstance(x, Constant):
         return "constant", x.type
     if element := _element(x):

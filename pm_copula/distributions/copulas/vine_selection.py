@@ -133,9 +133,8 @@ def _select(columns: dict[Hashable, Array], marginals: Marginals, controls: dict
     before = ((table.rank(method="min") - 1) / total).to_numpy()[:, has_atoms]
 
     families = [getattr(pv.BicopFamily, family) for family in ("indep", *FAMILIES)]
-    settings = pv.FitControlsVinecop(
-        **({"family_set": families, "selection_criterion": "bic"} | controls)
-    )
+    defaults: dict[str, Any] = {"family_set": families, "selection_criterion": "bic"}
+    settings = pv.FitControlsVinecop(**(defaults | controls))
     # With the complete columns at its core, a vine can lack the others together.
     complete = np.flatnonzero(table.notna().all()) + 1
     if 1 < len(complete) < d:

@@ -55,7 +55,8 @@ def chain_two(value: float, by_x: float, x: Jet, by_y: float, y: Jet) -> Jet:
 
 
 def _is_jet(kind: Any) -> bool:
-    return isinstance(kind, types.BaseNamedTuple) and kind.instance_class is Variation
+    is_tuple = issubclass(type(kind), types.BaseNamedTuple)
+    return is_tuple and kind.instance_class is Variation
 
 
 def _define(operation: Callable, of_jets: Callable, with_number: Callable) -> None:

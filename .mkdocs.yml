@@ -23,6 +23,7 @@ nav:
       - regression.md
       - synthetic.md
       - mixtures.md
+      - groups.md
       - confidence.md
       - copula.md
       - structures.md

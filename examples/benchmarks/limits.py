@@ -17,10 +17,10 @@ import pandas as pd
 
 import pm_copula as pmc
 from pm_copula.closed_form.core.em import MAX_LINKED_CELLS
-from pm_copula.closed_form.mixtures.search import MAX_COMPONENTS
 from pm_copula.data import limits
 from pm_copula.models.linear.design import MAX_COMPLETIONS
 from pm_copula.models.linear.mbi import MAX_DEGREE, MAX_KNOTS
+from pm_copula.models.mixtures.fitting import MAX_COMPONENTS
 
 CAP = 6 * 10**9
 QUIET = {"progressbar": False}
@@ -51,6 +51,11 @@ def wide(kind):
 def long(kind):
     features = isqrt(limits.MAX_SCATTER_CELLS)
     fit_and_predict(kind, 2 * features, features)
+
+
+def long_and_gappy(kind):
+    features = isqrt(limits.MAX_SCATTER_CELLS)
+    fit_and_predict(kind, 2 * features, features, gaps=0.001)
 
 
 def gappy(kind):
@@ -192,6 +197,7 @@ COPULAS = (pmc.YADA, pmc.CopulaClassifier)
 CASES = {
     **for_each(wide, *LINEAR),
     **for_each(long, *LINEAR),
+    **for_each(long_and_gappy, pmc.MBIClassifier),
     **for_each(gappy, *LINEAR),
     **for_each(covariances, *COPULAS, classes=2),
     **for_each(covariances, *COPULAS, classes=limits.MAX_LEVELS),

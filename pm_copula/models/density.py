@@ -48,13 +48,13 @@ class Density(Protocol):
         """
 
     def marginals(self, rows: Rows) -> Array:
-        """Return each feature's own log density at ``rows.label``, which is 0 where it is missing."""
+        """Return each feature's own log density at ``rows.label``, or 0 where it is missing."""
 
     def typicality(self, rows: Rows) -> Typicality:
         """Tell how ordinary each row is at ``rows.label``."""
 
     def draw(self, rng: np.random.Generator, rows: Rows, mass: float = 1.0) -> Array:
-        """Draw features at ``rows.label`` given each row's known ones, from the central ``mass``."""
+        """Draw features at ``rows.label`` given the known ones, from the central ``mass``."""
 
     def within(self, low: Array, high: Array) -> "Density":
         """Confine each missing feature to its closed range, as far as the density can.

@@ -2,7 +2,8 @@
 
 References
 ----------
-Tijs (1981). Bounds for the core of a game and the τ-value. In Game Theory and Mathematical Economics.
+Tijs (1981). Bounds for the core of a game and the τ-value. In Game Theory and Mathematical
+Economics.
 """
 
 from typing import Any
@@ -57,7 +58,7 @@ def explain(query: Query, label: Any, against: Any, prior: Any, top: int | None)
 
 
 def shares(alone: Array, last: Array, total: Array) -> Array:
-    """Give each feature between what it says ``alone`` and what it adds ``last``, to sum to a total.
+    """Give each feature between what it says ``alone`` and adds ``last``, to sum to a total.
 
     Where features interact only in pairs, that is halfway, and the Shapley value.
     """

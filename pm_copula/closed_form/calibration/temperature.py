@@ -41,7 +41,7 @@ class Candidates(NamedTuple):
 
     @classmethod
     def of_classes(cls, log_likelihood: Array, true: Index, weight: Array) -> "Candidates":
-        """Prepare ``(rows, classes)`` likelihoods, moving a trace of each truth to its best rival."""
+        """Prepare ``(rows, classes)`` likelihoods, with a trace of each truth on its rival."""
         classes = log_likelihood.shape[1]
         is_true = true[:, None] == np.arange(classes)
         rival = np.where(is_true & (classes > 1), -np.inf, log_likelihood).max(axis=1)
@@ -56,7 +56,7 @@ class Candidates(NamedTuple):
 
 
 def target_nodes(truth: Array, targets: Array, weight: Array, count: int) -> tuple[Array, Array]:
-    """Return ``(rows, nodes)`` candidates for true targets, and the log of the prior's mass at each.
+    """Return ``(rows, nodes)`` candidates for true targets, and the prior's log mass at each.
 
     The prior is the distribution of the weighted ``targets``. Half of the nodes are its even
     quantiles, and the others crowd about the truth, where a sharp posterior lies.
@@ -104,7 +104,7 @@ def best_power(candidates: Candidates, weight: Array) -> float:
 def mean_power(candidates: Candidates, weight: Array, best: float) -> float:
     """Return one over the posterior mean of the temperature, about the ``best`` power.
 
-    An interval's variance is proportional to the temperature, so its mode would leave it too narrow.
+    An interval's variance is proportional to the temperature, whose mode would leave it narrow.
     """
     reach = min(POSTERIOR_REACH * np.sqrt(2 / weight.sum()), MOST_REACH)
     powers = np.linspace(best * np.exp(-reach), min(best * np.exp(reach), 1), POSTERIOR_NODES)

@@ -109,7 +109,7 @@ class Interval(NamedTuple):
 
 
 def quantile_within(level: Array, lower: Array, upper: Array) -> Array:
-    """Return quantiles within intervals: quicker than ``Interval``, and precise to a score of 37."""
+    """Return quantiles within intervals: quicker than ``Interval``, up to scores of 37."""
     sign = np.where(lower > -upper, -1.0, 1.0)
     first, second = ndtr(sign * lower), ndtr(sign * upper)
     share = np.maximum(first + level * (second - first), 1e-300)

@@ -1,4 +1,4 @@
-"""Rows as a mixture sees them: scores that are points, intervals or missing, and flags of levels."""
+"""Rows as a mixture sees them: scores that are points, intervals or missing, and levels' flags."""
 
 from dataclasses import dataclass, replace
 
@@ -11,7 +11,7 @@ from pm_copula.closed_form.core.arrays import Array, Index, Mask
 class Box:
     """The ``columns`` in which a cell may fix only an interval of its score.
 
-    ``lower`` and ``upper`` are ``(rows, columns)``: equal for a point, and infinite on an open side.
+    ``lower`` and ``upper`` are ``(rows, columns)``: equal for a point, infinite on an open side.
     ``resolved`` is the share of each score's variance that its cells usually reveal.
     """
 
@@ -25,7 +25,7 @@ class Box:
 class Cases:
     """``scores``, ``(rows, columns)``, are NaN where missing, and the mean score of an interval.
 
-    ``flags``, ``(rows, levels)``, are the indicators of the levels that have no score, all zero where
+    ``flags``, ``(rows, levels)``, indicate the levels that have no score, and are zero where
     a column is missing. A row's ``variance`` scales the covariance of its scores.
     """
 

@@ -40,7 +40,7 @@ class Spread(NamedTuple):
     def noise(
         self, rng: np.random.Generator, free: Mask, given: Any = 0, distance: Any = 0.0
     ) -> Array:
-        """Draw uncorrelated ``free`` cells, beside so many ``given`` ones of a squared ``distance``."""
+        """Draw the ``free`` cells, beside so many ``given`` ones of a squared ``distance``."""
         white = rng.standard_normal(free.shape) * free
         c = self.variance if np.isinf(self.df) else self.variance * (self.df - 2) + distance
         return white * stretch(rng, white, free.sum(axis=1), np.add(self.df, given), c, self.mass)

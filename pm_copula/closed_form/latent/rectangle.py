@@ -155,7 +155,7 @@ def sequential_log_density(
             variance = np.maximum(variance, LEAST_VARIANCE_SHARE * usual)
             cell = _conditioned(lower[order[i]], upper[order[i]], centre, np.sqrt(variance))
             log_density += cell.log_mass
-            # The regression weights stay fixed, so a column passes on its surprise in its own units.
+            # The weights stay fixed, so a column passes on its surprise in its own units.
             variance /= usual
             shift[:, i] = cell.mean * np.sqrt(variance)
             excess[:, i] = resolved[i] - (1 - cell.variance) * variance

@@ -23,7 +23,7 @@ class Weighted(NamedTuple):
 
 
 class Latent(NamedTuple):
-    """The ``rows`` that show only an interval of a ``column``'s score, which may be the whole line."""
+    """The ``rows`` that show only an interval of a ``column``'s score, or nothing at all."""
 
     column: int
     rows: Index
@@ -132,7 +132,7 @@ def uniform(keys: Array, streams: list[int] | Index) -> Array:
 
 
 def _rounding(scores: Array) -> Array:
-    """Return the mean variance of a uniform over the step from a cell's value to the nearest other."""
+    """Return the mean variance of a uniform over the step from a value to the nearest other."""
     ordered = np.sort(scores[:: 1 + len(scores) // 2_000], axis=0)
     steps = np.diff(ordered, axis=0, prepend=-np.inf, append=np.inf)
     steps[np.isnan(steps)] = np.inf

@@ -77,8 +77,8 @@ class ConjugatePrior:
 class Coefficients:
     """A normal distribution of coefficients for the centred design ``[1, x - centre]``.
 
-    ``M`` is ``(1 + regressors, features)``. ``spread`` is the inverse of ``Lambda``; directions that
-    collinearity leaves open have none.
+    ``M`` is ``(1 + regressors, features)``. ``spread`` is the inverse of ``Lambda``; directions
+    that collinearity leaves open have none.
     """
 
     centre: Array
@@ -141,8 +141,8 @@ class Posterior(Coefficients):
     ) -> Iterator[tuple[Array, Gaussian]]:
         """Draw centred coefficients and the noise.
 
-        Each feature's regression on the fuller ones rests on the share of the rows that have ``seen``
-        it, and rows count as ``design_effect`` times fewer.
+        Each feature's regression on the fuller ones rests on the share of the rows that have
+        ``seen`` it, and rows count as ``design_effect`` times fewer.
         """
         size = len(seen)
         worth = seen.clip(min=1 / self.nu) / design_effect

@@ -36,7 +36,8 @@ def normal_score(below: Array, above: Array) -> Array:
 class ClassMarginals:
     """``masses[k, j]`` are class k's on column j's atoms; the last slot is the continuous part's.
 
-    ``masses`` borrow a little from the other classes, so none is zero. ``curve`` has a row for each class and each column that is not discrete.
+    ``masses`` borrow a little from the other classes, so none is zero. ``curve`` has a row for
+    each class and each column that is not discrete.
     """
 
     layout: Layout

@@ -179,7 +179,7 @@ class LinearDensity:
         return Typicality(np.where(self._is_novel(rows), np.inf, surprise), measures)
 
     def _is_novel(self, rows: Rows) -> Array:
-        """Mark the rows with a new level or a change in a constant, which the density cannot weigh."""
+        """Mark the rows with a new level or a changed constant, which the density cannot weigh."""
         new_level = self.design.feature_coding.unseen(rows.features) > 0
         if len(self.estimate.kept) == len(self.design.feature_coding.source):
             return new_level

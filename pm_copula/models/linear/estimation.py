@@ -196,7 +196,7 @@ def estimate(
 ) -> Estimate:
     """Fit the rows of ``source``, together with ``earlier`` statistics.
 
-    A fit that is not ``final`` is only a fold's: it is rougher, and its design may leave effects open.
+    A fit that is not ``final`` is a fold's: it is rougher, and its design may leave effects open.
     """
     rows = int(source.class_rows.sum()) + (earlier.moments.count if earlier else 0)
     features = len(design.feature_coding.source)

@@ -24,7 +24,7 @@ def linear_folds(
     training: TrainingRows,
     fitted: Callable[..., LinearDensity],
 ) -> list[tuple[TrainingRows, Density]]:
-    """Take each fold out of the ``whole`` fit where that is exact, and else fit the other rows anew."""
+    """Take each fold out of the ``whole`` fit where that is exact, or else fit the others."""
     design, estimate = whole.design, whole.estimate
     share = len(training) / source.class_rows.sum()
     # A unit's rows beyond the sample would stay in the sums.

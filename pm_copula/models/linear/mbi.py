@@ -67,7 +67,7 @@ class MBI(Model):
         bare: bool,
         earlier: Statistics | None = None,
     ) -> Fit:
-        """Fit rows beside any ``earlier`` ones. The paper's priors hold none out, nor a ``bare`` fit."""
+        """Fit rows beside any ``earlier`` ones. The paper's priors and ``bare`` hold none out."""
 
         def fitted(rows: Source, final: bool = True) -> LinearDensity:
             return LinearDensity(

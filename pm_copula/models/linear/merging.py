@@ -30,7 +30,7 @@ ROUNDING = 1e-12
 
 
 def pooled(density: Any, labels: Any, first: Any, second: Any) -> Fit:
-    """Give the fit of all rows what its parts learnt from held-out ones; the second may have none."""
+    """Give a joint fit what its parts learnt from held-out rows; the second may have none."""
     share = 1 - first.density.estimate.moments.count / density.estimate.moments.count
     power = first.power ** (1 - share) * second.power**share if second.surprises else first.power
     effect = (1 - share) * first.density.design_effect + share * second.density.design_effect

@@ -57,7 +57,7 @@ class LinearDraw:
 
 @dataclass(frozen=True)
 class LinearDraws:
-    """So many ``draws`` of a ``LinearDensity``'s parameters, made anew from a ``seed`` when needed."""
+    """So many ``draws`` of a ``LinearDensity``'s parameters, made anew from a ``seed``."""
 
     fitted: Any
     draws: int

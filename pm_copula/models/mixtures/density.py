@@ -331,7 +331,7 @@ class MixtureDraws:
 
     @cached_property
     def _all(self) -> list[tuple[ScoreMap, tuple[Mixture, ...]]]:
-        """Every draw, for ``variables``, which checks their size, and the replicates beside them."""
+        """Every draw, for ``variables``, which checks their size, and for the replicates."""
         return list(self._drawn())
 
     def __iter__(self) -> Iterator[MixtureDensity]:
@@ -386,7 +386,7 @@ class MixtureDraws:
             "component_mean": mean,
             "component_covariance": covariance,
         }
-        # Components are numbered anew in each draw, so they are coordinates, which ArviZ passes over.
+        # Components are numbered anew in each draw, so they are coordinates, which ArviZ skips.
         for name, values in named.items():
             labelled = per_class(as_draws(values, dims[: values.ndim - 1]), fitted.schema.classes)
             variables = variables.assign_coords({name: labelled})

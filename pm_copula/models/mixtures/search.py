@@ -145,7 +145,7 @@ class Search:
         return replace(setting, components=count, ridge=setting.ridge / (setting.ridge + own_rows))
 
     def best(self, simplest: Choice | None = None) -> Any:
-        """Choose a mixture if it clearly beats the ``simplest`` choice, by default one component."""
+        """Choose a mixture if it clearly beats the ``simplest`` choice, or one component."""
         if not self.splits:
             name, df = next(iter(self.mixtures.marginals)), self.mixtures.dfs[-1]
             return simplest.setting if simplest else Setting(name, 1, *CAUTIOUS, df)

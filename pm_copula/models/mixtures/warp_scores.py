@@ -154,7 +154,7 @@ class WarpScores:
         return replace(self, effects=self.effects.drawn(rng, np.linalg.cholesky(covariance)))
 
     def _moments(self, mixture: Mixture) -> tuple[Array, Array]:
-        """Regress the features' scores on 1 and any others: return the coefficients and the rest."""
+        """Regress the features' scores on 1 and any others, for coefficients and the rest."""
         mean, covariance = mixture.moments()
         own, others = slice(self.size), slice(self.size, None)
         slopes = np.linalg.solve(covariance[others, others], covariance[others, own])
@@ -162,7 +162,7 @@ class WarpScores:
         return coefficients, covariance[own, own] - covariance[own, others] @ slopes
 
     def variables(self, draws: list[tuple["WarpScores", tuple[Mixture, ...]]]) -> xr.Dataset:
-        """Describe each draw by the mean and covariance of the features' scores, given the label."""
+        """Describe each draw by the moments of the features' scores, given the label."""
         classes, label = self.schema.classes, self.schema.columns[-1].name
         names = [self.coding.names[j] for j in np.flatnonzero(self.scored)]
         regressors = [f"{label}[{level}]" for level in classes] or [

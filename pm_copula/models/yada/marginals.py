@@ -46,7 +46,7 @@ class Marginals:
 
     @cached_property
     def flagged(self) -> Mask:
-        """Mark the columns of over two unordered levels, whose shares a component has of its own."""
+        """Mark the columns of over two unordered levels, of which components have shares."""
         return np.bincount(self.coding.source) > 1
 
     def scores(self, name: str, source: Source) -> CopulaScores:

@@ -181,7 +181,7 @@ def test_bounds_hold_under_any_prior(kind):
 
 @pytest.mark.parametrize("bounds", [(0, 3), (5, 0), 100, {"y": (0, 100)}])
 def test_bad_bounds(bounds):
-    with pytest.raises((ValueError, TypeError), match="[Bb]ound"):
+    with pytest.raises((ValueError, TypeError), match=r"[Bb]ound"):
         fitted("rating", bounds=bounds)
 
 

@@ -29,11 +29,12 @@ def explain(query: Query, label: Any, against: Any, prior: Any, top: int | None)
     present = ~np.isnan(query.rows.features)
     features = np.arange(alone.shape[1])
     last = np.zeros_like(alone)
+
+    def of_some(kept: Array, label: Array) -> Array:
+        return query.map(lambda rows, _: fit.log_likelihood(only(rows, kept)), label)
+
     for j in features if len(features) <= MOST_LEFT_OUT else ():
-        without = (
-            query.map(lambda rows, _, j=j: fit.log_likelihood(only(rows, features != j)), x)
-            for x in labels
-        )  # type: ignore[misc]
+        without = (of_some(features != j, label) for label in labels)
         last[:, j] = present[:, j] * (comparison.evidence - np.subtract(*without))
     contribution = shares(alone, last, comparison.evidence)
     marginal = first + comparison.log_prior[:, None]

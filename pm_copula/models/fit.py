@@ -131,7 +131,7 @@ class YADAFit(Fit):
 def log_votes(members: Sequence[Array]) -> Array:
     """Return the log of each class's share of the members' votes; a tie splits a vote."""
     winners = [each == each.max(axis=1, keepdims=True) for each in members]
-    votes = sum(each / each.sum(axis=1, keepdims=True) for each in winners) + PRIOR_VOTES
+    votes = np.sum([each / each.sum(axis=1, keepdims=True) for each in winners], 0) + PRIOR_VOTES
     return np.log(votes / votes.sum(axis=1, keepdims=True))
 
 

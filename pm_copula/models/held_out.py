@@ -9,6 +9,7 @@ import numpy as np
 
 from pm_copula.closed_form.calibration.class_errors import ClassErrors
 from pm_copula.closed_form.calibration.distortion import Distortion
+from pm_copula.closed_form.calibration.folds import TUNING_ROWS
 from pm_copula.closed_form.calibration.presence import Presence
 from pm_copula.closed_form.calibration.search import LEAST_GAIN
 from pm_copula.closed_form.calibration.temperature import (
@@ -146,6 +147,8 @@ def calibrated(
     else:
         tables = [held_out.table(f.density, number) for number, f in enumerate(others)]
     best = held_out.loss(tables, 0.0, power)
+    # In so many rows, a gain that is not clear is worth nothing, and would bias a rare class.
+    trusted = trusted or len(training) >= TUNING_ROWS
     if not trusted or power or best.beats(held_out.loss(tables, 0.0, 1.0)):
         is_open = power is None and fit.schema.has_target
         fit = replace(fit, power=held_out.mean_power(tables, best) if is_open else best.power)

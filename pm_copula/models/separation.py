@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pm_copula.closed_form.calibration.class_errors import ClassErrors
 from pm_copula.closed_form.calibration.overlap import jensen_shannon
 from pm_copula.closed_form.core.arrays import WIDE_BLOCK_CELLS, Array, blocks
 from pm_copula.data.cells import level_array
@@ -51,7 +52,7 @@ def separation(fit: Fit, draws: int, random_seed: Any, progressbar: bool) -> xr.
     """Return the Jensen-Shannon divergence of each pair of classes, in bits."""
     log_density = simulated_log_density(fit, draws, random_seed, progressbar)
     bits = jensen_shannon(log_density)
-    if fit.errors:
+    if isinstance(fit.errors, ClassErrors):
         # Fitted classes differ by their sampling error too, which held-out rows do not bear out.
         bits = np.minimum(bits, fit.errors.separation)
     return between_classes(fit, bits).rename("separation")

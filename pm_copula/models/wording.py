@@ -8,6 +8,7 @@ from pm_copula.models.fit import Fit
 from pm_copula.models.linear.density import LinearDensity
 from pm_copula.models.mixtures.density import MixtureDensity
 from pm_copula.models.printing import listed
+from pm_copula.rules.density import free_density
 
 
 def described_rows(fit: Fit) -> dict[str, str]:
@@ -32,7 +33,7 @@ def described_rows(fit: Fit) -> dict[str, str]:
 
 def described_density(fit: Fit) -> dict[str, Any]:
     """State the density, and the temperature."""
-    density = getattr(fit.density, "free", fit.density)
+    density: Any = free_density(fit.density)
     lines = _linear(density) if isinstance(density, LinearDensity) else _mixtures(density)
     lines |= getattr(fit, "remarks", {})
     return lines | ({"temperature": f"{1 / fit.power:.3g}"} if fit.schema.label else {})

@@ -107,6 +107,6 @@ def mean_power(candidates: Candidates, weight: Array, best: float) -> float:
     An interval's variance is proportional to the temperature, whose mode would leave it narrow.
     """
     reach = min(POSTERIOR_REACH * np.sqrt(2 / weight.sum()), MOST_REACH)
-    powers = np.linspace(best * np.exp(-reach), min(best * np.exp(reach), 1), POSTERIOR_NODES)
+    powers = np.geomspace(best * np.exp(-reach), min(best * np.exp(reach), 1), POSTERIOR_NODES)
     loss = np.array([weight @ candidates.losses(power) + distrust(power) for power in powers])
     return float(1 / np.average(1 / powers, weights=np.exp(loss.min() - loss)))

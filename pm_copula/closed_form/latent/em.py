@@ -36,6 +36,10 @@ FLAG_LENGTH = 1.2
 # Intervals start at their mean score with this share of their variance, so that a component which
 # holds only one value starts well inside its interval.
 START_BLUR = 0.25
+# One component starts from moment estimates if it has so many rows a column, with variances in
+# every direction of at least the second.
+ROWS_TO_DISATTENUATE = 20
+LEAST_START = 0.03
 # The runs themselves go by a light prior, whichever is chosen for their result.
 LIGHT_BORROWING = 0.3
 # Where a component holds only one value of a column, nothing else holds its mean: a normal prior
@@ -168,11 +172,14 @@ class Runs:
         mixtures = []
         for k in np.argsort(training.labels):
             run, component = np.nonzero((owner == k) & (estimate.log_weight > DROPPED))
-            log_weight, mean, covariance, *others = (part[run, component] for part in estimate)
+            own = Components(*(part[run, component] for part in estimate))
+            mean, covariance = own.mean, own.covariance
             if not subspace:
                 mean, covariance = self._placed(mean), self._embedded(covariance)
-            parts = log_weight - np.log(runs), mean, covariance, *others
-            mixtures.append(Mixture(*parts, run, training.column, subspace, df))
+            own = own._replace(
+                log_weight=own.log_weight - np.log(runs), mean=mean, covariance=covariance
+            )
+            mixtures.append(Mixture(*own, run, training.column, subspace, df))
         return tuple(mixtures)
 
     def with_moments(self, moments: Sequence[Moments]) -> "Runs":
@@ -210,8 +217,7 @@ def one_component(training: Training, effort: Effort) -> Runs:
     wanted = np.clip(STATE_CELLS // states[0].scatter.size, 1, MOST_STATES)
     # The first half of each chain is for it to settle.
     late = np.linspace(effort.sweeps - 1, effort.sweeps // 2, max(1, wanted // effort.runs))
-    # Mean scores lack the variance within their intervals, which a chain would be slow to find.
-    statistics = replace(states.pop(), blur=training.rounding + 1 - training.resolved)
+    statistics = _disattenuated(states.pop(), training)
     hidden = np.tile(points, (effort.runs, 1, 1))
     for sweep in range(effort.sweeps):
         chain.redraw(hidden, component, statistics, sweep)
@@ -222,6 +228,21 @@ def one_component(training: Training, effort: Effort) -> Runs:
     names = "count", "people", "mean", "scatter", "hits"
     parts = {name: np.concatenate([getattr(state, name) for state in states]) for name in names}
     return Runs(training, replace(statistics, **parts), hidden[0])
+
+
+def _disattenuated(sums: ComponentSums, training: Training) -> ComponentSums:
+    """Give mean scores what their intervals hide, which a chain would be slow to find."""
+    resolved = training.resolved.clip(min=LEAST_START)
+    if (resolved == 1).all() or len(training) < ROWS_TO_DISATTENUATE * len(resolved):
+        return replace(sums, blur=training.rounding + 1 - resolved)
+    count = sums.count.clip(min=1)[..., None, None]
+    own = sums.scatter / count
+    is_diagonal = np.eye(len(resolved), dtype=bool)
+    whole = np.where(is_diagonal, own + 1 - resolved, own / np.outer(resolved, resolved))
+    values, vectors = np.linalg.eigh(whole)
+    return replace(
+        sums, scatter=count * vectors * values.clip(min=LEAST_START)[..., None, :] @ vectors.mT
+    )
 
 
 def many_components(one: Runs, sizes: Index, effort: Effort, subspace: Subspace | None) -> Runs:
@@ -282,10 +303,12 @@ class _Chain:
         rows, rank = self.training.scores.shape
         return Prior(LIGHT_BORROWING, (rank / (rank + rows)) ** 2)
 
-    def _statistics(self, *sums: Array) -> ComponentSums:
+    def _statistics(
+        self, count: Array, people: Array, mean: Array, scatter: Array, hits: Array
+    ) -> ComponentSums:
         training = self.training
         rest = training.column, training.rounding, training.resolved < 1
-        return ComponentSums(self.owner, *sums, *rest)
+        return ComponentSums(self.owner, count, people, mean, scatter, hits, *rest)
 
     def of_classes(self, points: Array) -> ComponentSums:
         """Sum each class's rows, by their weight over their variance."""

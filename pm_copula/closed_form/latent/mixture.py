@@ -35,6 +35,11 @@ class Terms(NamedTuple):
     constant: Array
     size: Array
 
+    @classmethod
+    def zeros(cls, components: int, rows: int) -> "Terms":
+        """Return those of rows that have no score."""
+        return cls(np.zeros((components, rows)), np.zeros((components, rows)), np.zeros(rows))
+
     def at(self, df: float) -> Array:
         """Return the log of each component's weight times its density."""
         return self.constant + log_density_of_scores(self.squared, self.size, df)
@@ -152,7 +157,7 @@ class Mixture:
 
     def _in_subspace(self, scores: Array) -> Terms:
         assert self.subspace is not None
-        terms = Terms(*np.zeros((2, len(self), len(scores))), np.zeros(len(scores)))
+        terms = Terms.zeros(len(self), len(scores))
         for rows, known in patterns(~np.isnan(scores)):
             seen = self.subspace.seen(scores[np.ix_(rows, known)], known, self.normals)
             squared, constant, terms.size[rows] = _of_points(seen.normals, seen.values)
@@ -172,7 +177,7 @@ class Mixture:
         offset = self.mean[:, box.columns, None] - slopes.mT @ normals.mean[..., None]
 
         size = (~np.isnan(scores[:, plain])).sum(axis=1)
-        terms = Terms(*np.empty((2, len(self), len(scores))), size)
+        terms = Terms.zeros(len(self), len(scores))._replace(size=size)
         for rows in blocks(len(scores), len(self) * len(box.columns)):
             values = scores[rows, plain]
             terms.squared[:, rows], log_det, gaps = normals.measure(values, keep_gaps=True)
@@ -249,7 +254,7 @@ class Mixture:
         mean[:, ~scored] = thresholds + score
         covariance = np.tile(np.eye(len(scored)), (len(self), 1, 1))
         covariance[:, *np.ix_(scored, scored)] = self.covariance
-        levels = {"log_share": self.log_share[:, :0], "column": self.column[:0]}
+        levels: dict[str, Any] = {"log_share": self.log_share[:, :0], "column": self.column[:0]}
         return replace(self, mean=mean, covariance=covariance, **levels)
 
 
@@ -264,6 +269,6 @@ def _of_points(normals: Normals, scores: Array) -> Terms:
     if (kept := Gaussian.worth_keeping(~known)) is not None:
         normals, scores = normals.marginal(np.flatnonzero(kept)), scores[:, kept]
     if not known.any():
-        return Terms(*np.zeros((2, len(normals.mean), len(scores))), np.zeros(len(scores)))
+        return Terms.zeros(len(normals.mean), len(scores))
     squared, log_det, _ = normals.measure(scores)
     return Terms(squared, -log_det / 2, known.sum(axis=1))

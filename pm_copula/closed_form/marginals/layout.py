@@ -198,8 +198,8 @@ class Layout:
             classes, -1
         )
         place = labels[cells.on_atom // width] * self.atoms.size + cells.atom
-        on_atom = np.bincount(place, weights(cells.on_atom), classes * self.atoms.size)
-        on_atom = on_atom.reshape(classes, width, slots).astype(float)
+        hits = np.bincount(place, weights(cells.on_atom), classes * self.atoms.size)
+        on_atom = hits.reshape(classes, width, slots).astype(float)
         # Every cell that is not listed lies on its column's commonest atom.
         on_atom[:, np.arange(width), self.commonest] += unlisted * (unlisted > 1e-9 * rows[:, None])
         layers = labels[cells.on_curve // width]

@@ -14,7 +14,7 @@ import numpy as np
 
 from pm_copula.closed_form.core.arrays import Array
 from pm_copula.closed_form.latent.rectangle import LEAST_VARIANCE_SHARE
-from pm_copula.distributions.kernels.compiling import jit, jit_allocating
+from pm_copula.distributions.kernels.compiling import jit
 from pm_copula.distributions.kernels.normal import INF, LOG_ROOT_2PI
 from pm_copula.distributions.kernels.scale_mixture import log_decay, student_constant
 from pm_copula.distributions.kernels.truncated import is_gap, undo_update, update
@@ -122,7 +122,7 @@ def _backward(
     return by_unit
 
 
-@jit_allocating
+@jit
 def mixture_rows(
     weights: Array,
     lower: Array,
@@ -209,7 +209,7 @@ def _end_of_run(lower: Array, start: int) -> int:
     return len(lower)
 
 
-@jit_allocating
+@jit
 def _reduced(seen: Array, rank: int, mean: Array, cov: Array, noise: float) -> tuple:
     """Return the directions that the ``seen`` part of a basis spans, and the moments along them."""
     directions, strength, rotation = np.linalg.svd(seen, full_matrices=False)
@@ -228,7 +228,7 @@ def _reduced(seen: Array, rank: int, mean: Array, cov: Array, noise: float) -> t
     return directions[:, :rank].copy(), (mean @ back).reshape((1, len(cov), rank)), along
 
 
-@jit_allocating
+@jit
 def subspace_rows(
     weights: Array,
     lower: Array,

@@ -202,7 +202,7 @@ def estimate(
     features = len(design.feature_coding.source)
     wide = prior == "auto" and is_wide(rows, design.size + features)
     columns = features + len(design.covariate_coding.source)
-    _check_scatter(rows if wide else columns, columns)
+    _check_scatter(int(rows) if wide else columns, columns)
     first_pass = partial(_first_pass, design, _middle(design), wide)
     whole, roughly_filled, presence = source.reduce(first_pass)
     known = Statistics(whole, roughly_filled.count == 0, presence)

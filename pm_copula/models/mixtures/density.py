@@ -117,11 +117,12 @@ class MixtureDensity:
         return log_sum(np.array(each), axis=0)
 
     def _at_own(self, rows: Rows, function: Callable[[Reading, int], Array], *shape: int) -> Array:
+        def of_class(k: int, own: Rows) -> Array:
+            return function(self.scores.read(own)(k), k)
+
         values = np.empty((len(rows), *shape))
         for k, members, own in self._each_class(rows):
-            values[members] = self._averaged(
-                own, lambda x, k=k: function(self.scores.read(x)(k), k)
-            )  # type: ignore[misc]
+            values[members] = self._averaged(own, partial(of_class, k))
         return values
 
     def log_density(self, rows: Rows) -> Array:

@@ -1,13 +1,14 @@
 """What joins a table's columns to a mixture's scores."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import xarray as xr
 
 from pm_copula.closed_form.core.arrays import Array, Index
-from pm_copula.closed_form.latent.cases import Cases
+from pm_copula.closed_form.latent.cases import Box, Cases
 from pm_copula.closed_form.latent.mixture import Mixture
 from pm_copula.data.level_coding import Coding
 from pm_copula.data.schema import Rows, Schema
@@ -23,6 +24,19 @@ class Reading(NamedTuple):
     cases: Cases
     log_slope: Array
     log_unit: Array
+
+    def winsorised(self, reach: float) -> "Reading":
+        """Draw scores in to ``reach``, while their marginal densities keep their say."""
+        cases, box = self.cases, self.cases.box
+        scores = cases.scores.clip(-reach, reach)
+        is_point = ~np.isnan(scores)
+        if box:
+            own = is_point[:, box.columns] = box.lower == box.upper
+            ends = (np.where(own, scores[:, box.columns], end) for end in (box.lower, box.upper))
+            box = Box(box.columns, next(ends), next(ends), box.resolved)
+        log_slope = self.log_slope.copy()
+        log_slope[:, 0] += np.where(is_point, scores**2 - cases.scores**2, 0).sum(axis=1) / 2
+        return Reading(replace(cases, scores=scores, box=box), log_slope, self.log_unit)
 
 
 class ScoreMap(Protocol):

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from pm_copula.closed_form.calibration.folds import TUNING_ROWS
 from pm_copula.closed_form.calibration.search import LEAST_GAIN, descend
@@ -25,6 +26,7 @@ from pm_copula.models.mixtures.fitting import (
     affordable,
     is_costly,
 )
+from pm_copula.models.mixtures.scores import Reading
 from pm_copula.models.training import TrainingRows
 
 BORROWINGS = (0.003, 0.05, 0.3, 1.5, 8.0, 60.0)
@@ -76,8 +78,16 @@ class Search:
             learners = [self.mixtures.learner(x, name, SEARCHING) for x, _ in self.splits]
             folds = zip(learners, self.held_out.folds, strict=True)
             each = [(learner, learner.scores.read(fold.rows)) for learner, fold in folds]
-            self._learners[name] = [(x, list(map(read, range(self.classes)))) for x, read in each]
+            self._learners[name] = [(x, self._readings(x, read)) for x, read in each]
         return self._learners[name]
+
+    def _readings(self, learner: Learner, read: Callable[[int], Reading]) -> list[Reading]:
+        readings = [read(k) for k in range(1 if learner.scores.is_shared else self.classes)]
+        if np.isinf(self.mixtures.dfs).all():
+            # Under normal tails, one row beyond all the others would choose the ridge.
+            reach = -ndtri(0.5 / len(learner.training))
+            readings = [reading.winsorised(reach) for reading in readings]
+        return readings * (self.classes // len(readings))
 
     def loss(self, setting: Setting) -> Loss:
         """Return the loss under a setting. Other tails of the last one take no new fit."""

@@ -165,7 +165,7 @@ class WarpScores:
         """Describe each draw by the moments of the features' scores, given the label."""
         classes, label = self.schema.classes, self.schema.columns[-1].name
         names = [self.coding.names[j] for j in np.flatnonzero(self.scored)]
-        regressors = [f"{label}[{level}]" for level in classes] or [
+        regressors: list = [f"{label}[{level}]" for level in classes] or [
             *names[self.size :],
             "intercept",
         ]

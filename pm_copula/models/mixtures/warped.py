@@ -71,7 +71,7 @@ class Warps:
         effects = None
         if source.schema.covariates:
             fitted = estimate(
-                design, source, "auto", final=len(self.training) <= source.class_rows.sum()
+                design, source, "auto", final=len(self.training) <= int(source.class_rows.sum())
             )
             own = fitted.posterior.of_last(len(design.covariate_coding.source))
             M = np.zeros((len(own.M), len(design.feature_coding.source)))

@@ -60,13 +60,18 @@ def loo_error(table, folds):
     return ((loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo) - refitted) / len(table)
 
 
+@pytest.mark.slow
 def test_two_rare_columns_have_the_tetrachoric_standard_error():
-    table = 1 * (normal(np.random.default_rng(0), 4000, equal(2, 0.5)) > 1.5)
-    model = pmc.YADA().fit(table)
-    rho = model.correlation_.values[0, 1]
-    density = stats.multivariate_normal(cov=equal(2, rho)).pdf(stats.norm.ppf(table.mean(axis=0)))
-    error = 1 / (len(table) * density * np.sqrt((1 / pd.crosstab(*table.T).values).sum()))
-    assert correlation_draws(model, 2000)[:, 0, 1].std() == pytest.approx(error, rel=0.1)
+    ratios = []
+    # The chains of one fit leave the spread a Monte Carlo error of about a sixth.
+    for rng in map(np.random.default_rng, range(8)):
+        table = 1 * (normal(rng, 4000, equal(2, 0.5)) > 1.5)
+        model = pmc.YADA().fit(table)
+        law = stats.multivariate_normal(cov=model.correlation_)
+        density = law.pdf(stats.norm.ppf(table.mean(axis=0)))
+        error = 1 / (len(table) * density * np.sqrt((1 / pd.crosstab(*table.T).values).sum()))
+        ratios.append(correlation_draws(model)[:, 0, 1].std() / error)
+    assert np.mean(ratios) == pytest.approx(1, rel=0.1)
 
 
 def test_shrinkage_spares_the_strong_pairs_among_many_weak_ones():

@@ -179,7 +179,7 @@ def vine(is_whole, is_censored=False):
 def skipped_steps():
     import pymc as pm
 
-    from pm_copula.distributions.correlations.layout import MOST_SKIPPED
+    from pm_copula.distributions.correlations.grouping import MOST_SKIPPED
 
     with pm.Model() as model:
         corr = pmc.ARMA(*pmc.stationary_arma("noise", 2, 1), times=[0, 1, MOST_SKIPPED + 2])

@@ -37,7 +37,9 @@ def profiled(columns: Sequence[Column], sample: Array, once: Array | None = None
     count = (~np.isnan(values)).sum(axis=1, keepdims=True)
     steps = _steps([columns[j] for j in numbers], np.hstack([extremes, values]))
     if once is not None:
-        for i in np.flatnonzero(np.isnan(once).sum(axis=0)[numbers] > len(sample) - count[:, 0]):
+        for i in np.flatnonzero(
+            np.isnan(once).sum(axis=0)[numbers] > len(sample) - count[:, 0]
+        ).tolist():
             _spread_out(values[i, : count[i, 0]], once[:, numbers[i]])
     quantiles = _quantiles(values, count, extremes)
     powers = _end_powers(values, count, quantiles)

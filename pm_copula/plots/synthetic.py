@@ -92,7 +92,7 @@ def plot_synthetic(
     halves = fig.add_gridspec(1, 2, width_ratios=[side, 4])
     left, right = fig.add_subfigure(halves[0]), fig.add_subfigure(halves[1])
     _pairs(left, columns[: len(names)], tables, rng)
-    above, below = right.subfigures(2, height_ratios=[4, 3])
+    above, below = np.ravel(np.array(right.subfigures(2, height_ratios=[4, 3])))
     _skills(below.add_subplot(), fidelity(real[[c.name for c in columns]], fake, random_seed=rng))
     _dependence(above.add_subplot(box_aspect=1), columns, tables)
     return fig

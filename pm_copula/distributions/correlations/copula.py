@@ -19,7 +19,7 @@ from pm_copula.distributions.copulas.joint import Joint
 from pm_copula.distributions.copulas.names import ColumnNames, rows_in_order
 from pm_copula.distributions.correlations.dependence import Structured
 from pm_copula.distributions.correlations.factors import ExchangeableProcess, FactorProcess
-from pm_copula.distributions.correlations.layout import Layout
+from pm_copula.distributions.correlations.grouping import Grouping
 from pm_copula.distributions.correlations.long_column import LongColumn
 from pm_copula.distributions.correlations.process import Process
 from pm_copula.distributions.correlations.series import AR1Process, ARMAProcess
@@ -98,7 +98,7 @@ class EllipticalCopula(Copula):
             corr = _in_order(corr, names)
         params = [*_parameters(corr, kind), *own]
         groups, times = (getattr(corr, name, None) for name in ("groups", "times"))
-        layout = Layout.of(groups, times, kind.fills_steps)
+        layout = Grouping.of(groups, times, kind.fills_steps)
         batch_axes = max(x.ndim - core for x, core in zip(params, cores, strict=True))
         if ndim is None and is_plain:  # beside groups, a vector of a parameter runs over the rows
             ndim = max(marginals.ndim, 1, batch_axes + (not has_groups))  # type: ignore[union-attr]

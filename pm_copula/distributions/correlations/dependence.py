@@ -23,7 +23,7 @@ from pm_copula.distributions.copulas.t_scale import (
     shrink_for,
     shrunk,
 )
-from pm_copula.distributions.correlations.layout import Layout
+from pm_copula.distributions.correlations.grouping import Grouping
 from pm_copula.distributions.correlations.process import Process
 from pm_copula.distributions.graphs import shape_of
 from pm_copula.distributions.marginals.columns import Scores
@@ -50,9 +50,9 @@ class Structured(Dependence):
         return [*self.kind.core_ndims.values(), *self.dense.core_ndims[1:]]
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> Grouping:
         """Where the rows or columns lie among the process's cells."""
-        return Layout(*self.params[len(self._cores) :])
+        return Grouping(*self.params[len(self._cores) :])
 
     @cached_property
     def _by_cell(self) -> list[Tensor]:

@@ -6,12 +6,12 @@
 import numpy as np
 import pytensor.tensor as pt
 
-from pm_copula.distributions.correlations.process import Kernels, Process
+from pm_copula.distributions.correlations.process import Process, ProcessKernels
 from pm_copula.distributions.graphs import shape_of
 from pm_copula.distributions.kernels import factors
 from pm_copula.distributions.marginals.log_tails import Tensor
 
-FACTORS = Kernels(factors, __name__)
+FACTORS = ProcessKernels(factors, __name__)
 FEW_COLUMNS = 12  # up to here the whole matrix is about as quick as several factors, and closer
 
 

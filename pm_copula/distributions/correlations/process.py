@@ -1,4 +1,4 @@
-"""What a structure supplies: a normal process of unit variance along the cells of a `Layout`."""
+"""What a structure supplies: a normal process of unit variance along the cells of a `Grouping`."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 
 import pytensor.tensor as pt
 
-from pm_copula.distributions.correlations.layout import Layout, on_cells
+from pm_copula.distributions.correlations.grouping import Grouping, on_cells
 from pm_copula.distributions.kernels.ops import KernelOp, RowOp
 from pm_copula.distributions.marginals.log_tails import Tensor
 
 
-class Kernels:
+class ProcessKernels:
     """The three operations of a module such as `kernels.series`."""
 
     def __init__(self, module: ModuleType, owner: str) -> None:
@@ -26,9 +26,9 @@ class Process(ABC):
     """A structure's parameters, each ``(..., cells or 1, *core)``, and its layout."""
 
     params: tuple[Tensor, ...]
-    layout: Layout
+    layout: Grouping
 
-    kernels: ClassVar[Kernels]
+    kernels: ClassVar[ProcessKernels]
     core_ndims: ClassVar[dict[str, int]]  # of each parameter, by its name in the public class
     is_series: ClassVar[bool] = False  # whether each cell has a term, given the earlier ones
     fills_steps: ClassVar[bool] = False  # whether a skipped step of time needs a cell

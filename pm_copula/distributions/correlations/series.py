@@ -6,13 +6,13 @@
 import numpy as np
 import pytensor.tensor as pt
 
-from pm_copula.distributions.correlations.layout import is_whole
-from pm_copula.distributions.correlations.process import Kernels, Process
+from pm_copula.distributions.correlations.grouping import is_whole
+from pm_copula.distributions.correlations.process import Process, ProcessKernels
 from pm_copula.distributions.graphs import known_length, shape_of
 from pm_copula.distributions.kernels import series
 from pm_copula.distributions.marginals.log_tails import Tensor
 
-SERIES = Kernels(series, __name__)
+SERIES = ProcessKernels(series, __name__)
 
 
 class AR1Process(Process):

@@ -13,7 +13,7 @@ from pytensor.tensor.linalg import solve_triangular
 from pm_copula.closed_form.core.row_covariance import refuse_other_structures
 from pm_copula.closed_form.core.structures import AR1, Exchangeable
 from pm_copula.distributions.correlations.factors import ExchangeableProcess
-from pm_copula.distributions.correlations.layout import Layout
+from pm_copula.distributions.correlations.grouping import Grouping
 from pm_copula.distributions.correlations.series import AR1Process
 from pm_copula.distributions.matrix.checks import (
     as_float,
@@ -36,7 +36,7 @@ class RowStructure(ABC):
     requirement: ClassVar[str]
 
     def __init__(self, parameter: TensorVariable, *layout: TensorVariable) -> None:
-        self.parameter, self.layout = parameter, Layout(*layout)
+        self.parameter, self.layout = parameter, Grouping(*layout)
 
     @property
     def tensors(self) -> tuple[TensorVariable, ...]:
@@ -196,7 +196,7 @@ def rows_of(X: TensorVariable, obs_cov: ObsCov) -> tuple[TensorVariable, RowStru
     if obs_cov is None:
         return X, IndependentRows(pt.ones(X.shape[-2:-1]))
     if isinstance(obs_cov, AR1 | Exchangeable):
-        layout = Layout.of(obs_cov.groups, getattr(obs_cov, "times", None))
+        layout = Grouping.of(obs_cov.groups, getattr(obs_cov, "times", None))
         if layout.order is not None:
             X, _ = match_shapes(X=(X, "np"), obs_cov=(layout.position, "n"))
         kind = AR1Rows if isinstance(obs_cov, AR1) else ExchangeableRows

@@ -137,12 +137,12 @@ def pooled_column(name: Hashable, tables: Sequence[pd.DataFrame]) -> Column:
 
 def _distance(real: Array, fake: Array, unordered: bool) -> float:
     gap = cdf_gaps(real, fake)
-    return abs(np.diff(gap, prepend=0)).sum() / 2 if unordered else abs(gap).max()
+    return float(abs(np.diff(gap, prepend=0)).sum() / 2 if unordered else abs(gap).max())
 
 
 def _rare_share(once: Array, x: Array) -> float:
-    copies = np.sum(np.isin(x, once) & is_private(x, once))
-    return float(divide(copies, np.sum(~np.isnan(x)), np.nan))
+    copies = float(np.sum(np.isin(x, once) & is_private(x, once)))
+    return float(divide(copies, float(np.sum(~np.isnan(x))), np.nan))
 
 
 def _copied_share(real: Array, table: Array) -> float:

@@ -100,7 +100,8 @@ class MixtureDensity:
             return joint
         return joint - self._of_given[k].log_density(cases.select(*self._is_given))
 
-    def _in_class(self, reading: Reading, k: int) -> Array:
+    def in_class(self, reading: Reading, k: int) -> Array:
+        """Return the log density of rows as a class reads them."""
         if _is_empty(reading.cases):
             return np.full(len(reading.cases), -np.inf)
         return self._conditional(reading.cases, k) + reading.log_slope.sum(axis=1)
@@ -127,7 +128,7 @@ class MixtureDensity:
 
     def log_density(self, rows: Rows) -> Array:
         """Return each row's log density at its own label."""
-        return self._at_own(rows, self._in_class)
+        return self._at_own(rows, self.in_class)
 
     def at_labels(self, rows: Rows, exact: bool = True) -> Any:
         """Return the ``(rows, classes)`` log densities, or a function of the target."""
@@ -141,7 +142,7 @@ class MixtureDensity:
             # Only one component can take its intervals more exactly than one at a time.
             is_better = exact and reading(0).cases.box and min(map(len, self.mixtures)) == 1
             if is_better or self._of_given or any(_is_empty(reading(k).cases) for k in classes):
-                return np.column_stack([self._in_class(reading(k), k) for k in classes])
+                return np.column_stack([self.in_class(reading(k), k) for k in classes])
             return self.by_tails([reading(k) for k in classes])(self.mixtures[0].df)
 
         return self._averaged(rows, of_part)
@@ -246,7 +247,7 @@ class MixtureDensity:
                 squared -= noise.marginal(given).distance(residual[:, given], missing[:, given])[0]
             squared = squared.clip(min=0) / reading.cases.variance
             size = (~missing[:, ~given]).sum(axis=1)
-            log_density = self._in_class(reading, k) + reading.log_unit
+            log_density = self.in_class(reading, k) + reading.log_unit
             return np.column_stack([log_density, squared, size])
 
         # Averaging over missing covariates lets the nearest level speak, as it does in the density.
@@ -352,7 +353,7 @@ class MixtureDraws:
             if scores is fitted.scores:
                 log_likelihood = np.empty(len(rows))
                 for k, members, reading in classes:
-                    log_likelihood[members] = density._in_class(reading, k)
+                    log_likelihood[members] = density.in_class(reading, k)
             else:
                 log_likelihood = density.log_density(rows)
             yield log_likelihood, density.drawn_rows(rng, blank, 1.0, scores.values)

@@ -154,6 +154,19 @@ class Search:
         own_rows = (1 - setting.ridge) * growth * setting.components / count
         return replace(setting, components=count, ridge=setting.ridge / (setting.ridge + own_rows))
 
+    def _beats(self, several: Choice, simplest: Choice) -> bool:
+        """Tell whether a mixture clearly wins, also if one component takes its intervals jointly."""
+        setting, is_better = simplest.setting, several.loss.beats(simplest.loss)
+        if not (is_better and isinstance(setting, Setting)):
+            return is_better
+        tables = []
+        for learner, readings in self._prepared(setting.marginals):
+            if learner.scores.intervals < 2:
+                return True
+            density = learner.density(setting)
+            tables.append(np.column_stack([density.in_class(x, k) for k, x in enumerate(readings)]))
+        return several.loss.beats(self._loss(tables))
+
     def best(self, simplest: Choice | None = None) -> Any:
         """Choose a mixture if it clearly beats the ``simplest`` choice, or one component."""
         if not self.splits:
@@ -161,7 +174,7 @@ class Search:
             return simplest.setting if simplest else Setting(name, 1, *CAUTIOUS, df)
         simplest = simplest or self.single()
         several = self.several(simplest.setting.marginals)
-        if several and (self.mixtures.components or several.loss.beats(simplest.loss)):
+        if several and (self.mixtures.components or self._beats(several, simplest)):
             simplest = several
         chosen = simplest.setting
         return self._grown(chosen) if isinstance(chosen, Setting) else chosen

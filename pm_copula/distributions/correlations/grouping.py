@@ -26,7 +26,7 @@ _SAME_ROWS = CheckAndRaise(ValueError, "`groups` and `times` must have one value
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class Grouping:
     """Where rows lie among *cells*, which run group by group in time order along an axis.
 
     Without its tensors, the rows are one group at even steps, and are the cells themselves.

@@ -36,10 +36,6 @@ FLAG_LENGTH = 1.2
 # Intervals start at their mean score with this share of their variance, so that a component which
 # holds only one value starts well inside its interval.
 START_BLUR = 0.25
-# One component starts from moment estimates if it has so many rows a column, with variances in
-# every direction of at least the second.
-ROWS_TO_DISATTENUATE = 20
-LEAST_START = 0.03
 # The runs themselves go by a light prior, whichever is chosen for their result.
 LIGHT_BORROWING = 0.3
 # Where a component holds only one value of a column, nothing else holds its mean: a normal prior
@@ -217,7 +213,8 @@ def one_component(training: Training, effort: Effort) -> Runs:
     wanted = np.clip(STATE_CELLS // states[0].scatter.size, 1, MOST_STATES)
     # The first half of each chain is for it to settle.
     late = np.linspace(effort.sweeps - 1, effort.sweeps // 2, max(1, wanted // effort.runs))
-    statistics = _disattenuated(states.pop(), training)
+    # Mean scores lack the variance within their intervals, which a chain would be slow to find.
+    statistics = replace(states.pop(), blur=training.rounding + 1 - training.resolved)
     hidden = np.tile(points, (effort.runs, 1, 1))
     for sweep in range(effort.sweeps):
         chain.redraw(hidden, component, statistics, sweep)
@@ -228,21 +225,6 @@ def one_component(training: Training, effort: Effort) -> Runs:
     names = "count", "people", "mean", "scatter", "hits"
     parts = {name: np.concatenate([getattr(state, name) for state in states]) for name in names}
     return Runs(training, replace(statistics, **parts), hidden[0])
-
-
-def _disattenuated(sums: ComponentSums, training: Training) -> ComponentSums:
-    """Give mean scores what their intervals hide, which a chain would be slow to find."""
-    resolved = training.resolved.clip(min=LEAST_START)
-    if (resolved == 1).all() or len(training) < ROWS_TO_DISATTENUATE * len(resolved):
-        return replace(sums, blur=training.rounding + 1 - resolved)
-    count = sums.count.clip(min=1)[..., None, None]
-    own = sums.scatter / count
-    is_diagonal = np.eye(len(resolved), dtype=bool)
-    whole = np.where(is_diagonal, own + 1 - resolved, own / np.outer(resolved, resolved))
-    values, vectors = np.linalg.eigh(whole)
-    return replace(
-        sums, scatter=count * vectors * values.clip(min=LEAST_START)[..., None, :] @ vectors.mT
-    )
 
 
 def many_components(one: Runs, sizes: Index, effort: Effort, subspace: Subspace | None) -> Runs:

@@ -57,6 +57,7 @@ class Thoroughness(NamedTuple):
 
 
 SEARCHING = Thoroughness(3, 3, 3e5)
+PATIENT = Thoroughness(3, 10, 2e6)
 CALIBRATING = Thoroughness(4, 5, 4e5)
 FINAL = Thoroughness(10, 20, 6e6)
 # Beside its cells, a sweep costs as much as so many for each column, and four times that once.
@@ -67,7 +68,8 @@ EM_STEPS = 5
 MOST_AVERAGED = 400
 # Each row of a regressor meets every component at many targets.
 MOST_AVERAGED_TARGETS = 128
-# A chain forgets its past at about the square of the share of the scores that the rows reveal.
+# A chain forgets its past as a power of the share of the scores that the rows reveal: the square
+# for a weak correlation, and more for a strong one.
 LEAST_SWEEPS = 3
 MOST_SWEEPS = 400
 MOST_CHAINS = 8
@@ -122,7 +124,7 @@ class Learner:
     def _one(self) -> em.Runs:
         training, (_, sweeps, cells) = self._arranged, self.thoroughness
         affordable = cells / _sweep_cells(training, 1)
-        wanted = min(MOST_SWEEPS, sweeps / max(training.information, 0.01) ** 2)
+        wanted = min(MOST_SWEEPS, sweeps / max(training.information, 0.01) ** 3)
         sweeps = int(max(min(wanted, affordable), LEAST_SWEEPS))
         chains = min(affordable / sweeps, MOST_CHAINS * (1 - training.information) + 1)
         chains = max(int(chains), 1) if self.thoroughness is FINAL else 1

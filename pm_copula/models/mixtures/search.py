@@ -18,6 +18,7 @@ from pm_copula.models.mixtures.density import Setting
 from pm_copula.models.mixtures.fitting import (
     CLASS_ROWS,
     MAX_COMPONENTS,
+    PATIENT,
     SEARCH_FOLDS,
     SEARCH_ROWS,
     SEARCHING,
@@ -38,6 +39,8 @@ FOR_FEATURES = 1.5, 0.003
 # many nats a row, times its root, times the weight of the features' loss or at least the second.
 RIDGE_COST = 0.2
 LEAST_WEIGHT = 0.05
+# A mixture is worth its cost if it gains so many nats a row in the features' loss.
+LEAST_ROW_GAIN = 0.01
 # For rows that are too few to hold any out.
 CAUTIOUS = 8.0, 0.55
 
@@ -69,6 +72,7 @@ class Search:
         splits = self.training.splits(count, enough)
         self.splits = [(others, fold.thinned(enough)) for others, fold in splits]
         self.held_out = HeldOut(self.training, [fold for _, fold in self.splits])
+        self.rows = sum(map(len, self.held_out.folds))
         self._learners: dict[str, list[tuple[Learner, list]]] = {}
         self._measured: tuple[Setting | None, list[Callable[[float], Array]]] = None, []
 
@@ -120,7 +124,7 @@ class Search:
         start = names[0], sizes[0], borrowing, ridge, dfs[len(dfs) // 2]
         # One component of one class has nothing to borrow from.
         borrowings = [borrowing] if sizes[0] == 1 == self.classes else BORROWINGS
-        cost = RIDGE_COST * max(of_features, LEAST_WEIGHT) * sum(map(len, self.held_out.folds))
+        cost = RIDGE_COST * max(of_features, LEAST_WEIGHT) * self.rows
         loss = cache(lambda *point: self.loss(Setting(*point)))
         grids = names, sizes, borrowings, RIDGES, dfs
         end = descend(lambda *x: loss(*x).total + cost * np.sqrt(x[3]), grids, start)
@@ -154,18 +158,32 @@ class Search:
         own_rows = (1 - setting.ridge) * growth * setting.components / count
         return replace(setting, components=count, ridge=setting.ridge / (setting.ridge + own_rows))
 
-    def _beats(self, several: Choice, simplest: Choice) -> bool:
-        """Tell whether a mixture clearly wins, also if one component takes its intervals jointly."""
-        setting, is_better = simplest.setting, several.loss.beats(simplest.loss)
-        if not (is_better and isinstance(setting, Setting)):
-            return is_better
-        tables = []
-        for learner, readings in self._prepared(setting.marginals):
-            if learner.scores.intervals < 2:
-                return True
+    def _reconsidered(self, single: Choice) -> Choice:
+        """Give one component longer chains, and take its intervals jointly, as its own fit would.
+
+        Mixtures start from the mean scores of intervals, and so suffer less from haste.
+        """
+        name = single.setting.marginals
+        if (
+            not isinstance(single.setting, Setting)
+            or self._prepared(name)[0][0].scores.intervals < 2
+        ):
+            return single
+        self._learners[name] = [
+            (Learner(hasty.training, hasty.scores, PATIENT, hasty.even), readings)
+            for hasty, readings in self._learners[name]
+        ]
+        self._measured = None, []
+        setting, tables = self._descended([name], [1]).setting, []
+        for learner, readings in self._learners[name]:
             density = learner.density(setting)
             tables.append(np.column_stack([density.in_class(x, k) for k, x in enumerate(readings)]))
-        return several.loss.beats(self._loss(tables))
+        return Choice(setting, self._loss(tables))
+
+    def _beats(self, several: Choice, simplest: Choice) -> bool:
+        worthwhile = LEAST_ROW_GAIN * self.mixtures.of_features * self.rows
+        gain = simplest.loss.total - several.loss.total
+        return gain > worthwhile and several.loss.beats(simplest.loss)
 
     def best(self, simplest: Choice | None = None) -> Any:
         """Choose a mixture if it clearly beats the ``simplest`` choice, or one component."""
@@ -174,7 +192,10 @@ class Search:
             return simplest.setting if simplest else Setting(name, 1, *CAUTIOUS, df)
         simplest = simplest or self.single()
         several = self.several(simplest.setting.marginals)
-        if several and (self.mixtures.components or self._beats(several, simplest)):
+        if several and self.mixtures.components:
             simplest = several
+        elif several and self._beats(several, simplest):
+            simplest = self._reconsidered(simplest)
+            simplest = several if self._beats(several, simplest) else simplest
         chosen = simplest.setting
         return self._grown(chosen) if isinstance(chosen, Setting) else chosen

@@ -127,8 +127,8 @@ def test_replicates_follow_the_mixture_and_the_file_keeps_it(fitted, tmp_path):
     model, test, label = fitted
     idata = model.sample_posterior(test, draws=20, random_seed=0)
     assert (off_the_arcs(pmc.to_frame(idata)) < 0.35).mean() > 0.8
-    typical = idata.log_likelihood["features"].median().item()
-    assert typical == pytest.approx(model.log_density(test, label=label).median(), abs=0.5)
+    typical = np.log(np.exp(idata.log_likelihood["features"]).mean(("chain", "draw"))).median()
+    assert abs(typical - model.log_density(test, label=label).median()) < 0.5
     assert 0.02 < (model.confidence(test)["p_value"] <= 0.05).mean() < 0.09
 
     model.save(tmp_path / "model.nc")

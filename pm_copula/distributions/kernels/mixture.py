@@ -11,6 +11,7 @@ are conditioned on in turn, as in ``sequential_log_density``.
 import math
 
 import numpy as np
+from numba.extending import register_jitable
 
 from pm_copula.closed_form.core.arrays import Array
 from pm_copula.closed_form.latent.rectangle import LEAST_VARIANCE_SHARE
@@ -19,10 +20,15 @@ from pm_copula.distributions.kernels.normal import INF, LOG_ROOT_2PI
 from pm_copula.distributions.kernels.scale_mixture import log_decay, student_constant
 from pm_copula.distributions.kernels.truncated import is_gap, undo_update, update
 
-# A component this far below the likeliest is lost in the rounding of their sum.
-NEGLIGIBLE = -40.0
+# A component this far below the likeliest changes their sum only in its 14th digit.
+NEGLIGIBLE = -32.0
 # The rows of a workspace, which has a column for each cell.
-LOWER, UPPER, RESOLVED, SHIFT, EXCESS, CENTRE, VARIANCE, BY_SHIFT, BY_EXCESS = range(9)
+LOWER, UPPER, RESOLVED, EXCESS, BY_SHIFT, BY_EXCESS = range(6)
+# What the way back needs of each component's way forward.
+SHIFT, CENTRE, VARIANCE = range(3)
+
+# Passing their arrays would cost the steps of the inner loop more than their sums.
+_inlined = register_jitable(error_model="numpy", fastmath=False, forceinline=True, _nrt=False)
 
 
 @jit
@@ -41,7 +47,7 @@ def _arrange(lower: Array, upper: Array, resolved: Array, order: Array) -> tuple
     return points, size, has_moved
 
 
-@jit
+@_inlined
 def _factorise(cov: Array, order: Array, work: Array, points: int, size: int, gain: Array) -> float:
     """Fill in a Cholesky factor, if cells resolve only their share. Return the points' log det."""
     log_det = 0.0
@@ -56,39 +62,43 @@ def _factorise(cov: Array, order: Array, work: Array, points: int, size: int, ga
     return log_det
 
 
-@jit
+@_inlined
 def _forward(
-    k: int, gain: Array, mean: Array, unit: float, work: Array, points: int, size: int
+    k: int, gain: Array, mean: Array, unit: float, work: Array, tape: Array, points: int, size: int
 ) -> tuple[float, float]:
     """Return the points' squared distance from a component, and the log probability of the rest."""
     square, log_p = 0.0, 0.0
     for i in range(size):
         centre = mean[k, i] * unit
         for j in range(i):
-            centre += gain[k, i, j] * work[SHIFT, j]
+            centre += gain[k, i, j] * tape[k, SHIFT, j]
         own = gain[k, i, i]
         if i < points:
-            work[SHIFT, i] = (work[LOWER, i] - centre) / own
-            square += work[SHIFT, i] ** 2
+            tape[k, SHIFT, i] = (work[LOWER, i] - centre) / own
+            square += tape[k, SHIFT, i] ** 2
+            continue
+        if is_gap(work[LOWER, i], work[UPPER, i]):
+            tape[k, SHIFT, i], work[EXCESS, i] = 0.0, work[RESOLVED, i]
             continue
         variance = own**2
         for j in range(points, i):
             variance += gain[k, i, j] ** 2 * work[EXCESS, j]
-        work[CENTRE, i], work[VARIANCE, i] = centre, variance
+        tape[k, CENTRE, i], tape[k, VARIANCE, i] = centre, variance
         variance = max(variance, LEAST_VARIANCE_SHARE * own**2)
         cell = update(work[LOWER, i], work[UPPER, i], centre, variance)
         log_p += cell.log_p
-        work[SHIFT, i] = cell.slope * variance / own
+        tape[k, SHIFT, i] = cell.slope * variance / own
         work[EXCESS, i] = work[RESOLVED, i] - cell.curvature * (variance / own) ** 2
     return square, log_p
 
 
-@jit
+@_inlined
 def _backward(
     k: int,
     gain: Array,
     mean: Array,
     work: Array,
+    tape: Array,
     points: int,
     size: int,
     by_square: float,
@@ -98,20 +108,22 @@ def _backward(
     """Undo `_forward`: add to the derivatives in the ends, and return that in the unit."""
     by_unit = 0.0
     for i in range(size):
-        work[BY_SHIFT, i] = 2 * by_square * work[SHIFT, i] if i < points else 0.0
+        work[BY_SHIFT, i] = 2 * by_square * tape[k, SHIFT, i] if i < points else 0.0
         work[BY_EXCESS, i] = 0.0
     for i in range(size - 1, -1, -1):
+        if is_gap(work[LOWER, i], work[UPPER, i]):
+            continue
         own = gain[k, i, i]
         by_shift, by_excess = work[BY_SHIFT, i] / own, work[BY_EXCESS, i] / own**2
         by_lower = by_upper = by_shift / 2
         if i >= points:
-            variance = max(work[VARIANCE, i], LEAST_VARIANCE_SHARE * own**2)
-            cell = update(work[LOWER, i], work[UPPER, i], work[CENTRE, i], variance)
+            variance = max(tape[k, VARIANCE, i], LEAST_VARIANCE_SHARE * own**2)
+            cell = update(work[LOWER, i], work[UPPER, i], tape[k, CENTRE, i], variance)
             by_lower, by_upper, by_variance = undo_update(
                 cell, by_log_p, by_shift * variance, -by_excess * variance**2
             )
             by_variance += by_shift * cell.slope - 2 * by_excess * cell.curvature * variance
-            for j in range(points, i if variance == work[VARIANCE, i] else 0):
+            for j in range(points, i if variance == tape[k, VARIANCE, i] else 0):
                 work[BY_EXCESS, j] += by_variance * gain[k, i, j] ** 2
         by_ends[LOWER, i] += by_lower
         by_ends[UPPER, i] += by_upper
@@ -142,7 +154,8 @@ def mixture_rows(
     by_log_weight, by_variance = np.zeros(log_weight.shape), np.zeros(variance.shape)
     order, work, by_ends = np.arange(d), np.zeros((BY_EXCESS + 1, d)), np.zeros((2, d))
     gain, means = np.empty((count, 0, 0)), np.empty((count, d))
-    heights, terms = np.empty(count), np.empty(count)
+    heights, terms, by_squares = np.empty(count), np.empty(count), np.empty(count)
+    tape = np.empty((count, VARIANCE + 1, d))
     points, size = -1, -1
 
     for row in range(n):
@@ -168,9 +181,9 @@ def mixture_rows(
             by_ends[LOWER, i] = by_ends[UPPER, i] = 0.0
         largest, total = -INF, 0.0
         for k in range(count):
-            square, log_p = _forward(k, gain, means, unit, work, points, size)
-            log_p += log_weight[own_weights, k] + heights[k]
-            terms[k] = log_p + log_decay(square, df, points)[0]
+            square, log_p = _forward(k, gain, means, unit, work, tape, points, size)
+            fall, by_squares[k], _ = log_decay(square, df, points)
+            terms[k] = log_weight[own_weights, k] + heights[k] + fall + log_p
             largest = max(largest, terms[k])
         for k in range(count):
             terms[k] = 0.0 if terms[k] - largest < NEGLIGIBLE else math.exp(terms[k] - largest)
@@ -186,9 +199,8 @@ def mixture_rows(
             if terms[k]:
                 share = weights[row] * terms[k] / total
                 by_log_weight[own_weights, k] += share
-                square = _forward(k, gain, means, unit, work, points, size)[0]
-                by_square = share * log_decay(square, df, points)[1]
-                by_unit += _backward(k, gain, means, work, points, size, by_square, share, by_ends)
+                by = share * by_squares[k], share, by_ends
+                by_unit += _backward(k, gain, means, work, tape, points, size, *by)
         for i in range(size):
             j = order[i]
             by_lower[row, j], by_upper[row, j] = by_ends[LOWER, i] * unit, by_ends[UPPER, i] * unit

@@ -80,7 +80,7 @@ class ObservedTable:
         if pytensor.config.floatX == "float64":
             return features
         first = self.query.rows.features
-        if np.array_equal(features, first.astype(np.float32), equal_nan=True):
+        if self.is_constant and np.array_equal(features, first.astype(np.float32), equal_nan=True):
             return first
         restored = features.astype(float)
         for values, known in zip(restored.T, self._training_values, strict=True):

@@ -174,7 +174,6 @@ def test_a_wide_mixture_lies_in_a_subspace(kind):
     rng = np.random.default_rng(0)
     hidden = rng.normal(size=(400, 2)) + 3 * rng.integers(2, size=(400, 1))
     table = pd.DataFrame(rng.normal(hidden @ rng.normal(size=(2, 70)))).add_prefix("x")
-    table["x5"] = table["x5"].clip(lower=0)
     fitted = kind(components=4).fit(table, None if kind is pmc.YADA else "x69")
     options = {} if kind is pmc.YADA else {"target": table["x69"].median()}
     assert fitted.dist(**options).owner.op.joint.dependence.classes[0].components.subspace

@@ -21,12 +21,9 @@ from pm_copula.distributions.kernels.mixture import mixture_rows, subspace_rows
 from pm_copula.distributions.kernels.ops import RowOp, on_rows
 from pm_copula.distributions.marginals.columns import Scores, take
 from pm_copula.distributions.marginals.log_tails import (
-    FAR,
     LOG_2PI,
     Tensor,
-    log_between,
     log_sum,
-    normal_tails,
 )
 
 MIXTURE_ROWS = RowOp(mixture_rows, __name__)
@@ -105,17 +102,8 @@ class Components:
         return copula.log_joint(residuals) + standard_log_density(residuals)
 
     def _in_subspace(self, scores: Scores, log_weight: Tensor, variance: Tensor) -> Tensor:
-        """Take each interval for a point at its mean score, as the closed form does."""
         assert self.subspace is not None
-        z = scores.lower
-        if scores.intervals:
-            is_interval = (z < scores.upper) & ~(pt.isinf(z) & pt.isinf(scores.upper))
-            start = pt.switch(is_interval, pt.maximum(z, -FAR), 0.0)
-            stop = pt.switch(is_interval, pt.minimum(scores.upper, FAR), 1.0)
-            log_mass = log_between(normal_tails(start), normal_tails(stop))
-            left, right = (pt.exp(-(end**2 + LOG_2PI) / 2 - log_mass) for end in (start, stop))
-            z = pt.switch(is_interval, left - right, z)
-        z = z - self.subspace.centre
+        z = scores.lower - self.subspace.centre
         constants = (
             (self.normals.mean, 2),
             (self.normals.covariance, 3),

@@ -145,12 +145,12 @@ class MixtureDependence(Dependence):
         return rng, spread(both, [*self._scored, *self.flags.tolist()], range(self.d), np.nan)
 
     def _if_in_reach(self, log_density: Tensor, scores: Scores) -> Tensor:
-        """Refuse intervals other than point masses, unless the components are normal and full."""
+        """Refuse intervals, unless the components are normal and full."""
         components = self.classes[0].components
         if not scores.intervals or (np.isinf(components.df) and not components.subspace):
             return log_density
         is_gap = pt.isinf(scores.lower) & pt.isinf(scores.upper)
-        is_fine = pt.eq(scores.lower, scores.upper) | is_gap | (components.resolved >= 0)
+        is_fine = pt.eq(scores.lower, scores.upper) | is_gap
         return check_parameters(
             log_density, is_fine, msg=NO_INTERVALS, can_be_replaced_by_ninf=False
         )

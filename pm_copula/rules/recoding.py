@@ -11,7 +11,7 @@ from pm_copula.closed_form.core.arrays import Array, Mask
 from pm_copula.data.column import UNSEEN, Column
 from pm_copula.data.schema import Rows, Schema
 from pm_copula.rules.heaps import Heaps
-from pm_copula.rules.identities import Identity
+from pm_copula.rules.identities import Identity, solve_jointly
 from pm_copula.rules.lookups import Blank, Lookup
 from pm_copula.rules.one_column import ColumnRule, Range
 from pm_copula.rules.orders import Order
@@ -95,8 +95,9 @@ class Recoding:
             own[rule.column].append(rule)
         among = {rule.source: rule.keys for rule in self.of_kind(Lookup) if rule.complete}
         sums = {rule.priority[0] for rule in self.of_kind(Identity) if rule.is_sum}
+        is_open = sums | {order.gap for order in self.of_kind(Order)}
         return [
-            Shape(column, self.modelled.get(j, column), own[j], among.get(j), j in sums)
+            Shape(column, self.modelled.get(j, column), own[j], among.get(j), j in is_open)
             for j, column in enumerate(self.columns)
         ]
 
@@ -122,6 +123,8 @@ class Recoding:
             before = missing
             for rule in self.relations:
                 rule.fill(cells, shapes or self.shapes)
+            if missing == np.isnan(cells[:, self._related]).sum():
+                solve_jointly(self.of_kind(Identity), cells, shapes or self.shapes)
         return cells
 
     @cached_property
@@ -136,7 +139,7 @@ class Recoding:
         return [[j for j in self.free if depth[j] == stage] for stage in range(deepest + 1)]
 
     def filled(self, known: Array, drawn: Array, shapes: Sequence[Shape]) -> Array:
-        """Fill in the free cells from ``drawn``, where no rule settles them, and then the others."""
+        """Take the free cells that no rule settles from ``drawn``, and work out the others."""
         cells = known.copy(order="F")
         for stage in self.stages:
             cells[:, stage] = np.where(np.isnan(cells[:, stage]), drawn[:, stage], cells[:, stage])
@@ -160,8 +163,8 @@ class Recoding:
         """Return settled cells without those that rules work out, but for ``whole`` columns."""
         shown = cells.copy(order="F")
         for rule in self.of_density.relations:
-            targets = [j for j in rule.targets if j not in whole]
-            shown[np.ix_(rule.hidden(cells), np.array(targets, np.intp))] = np.nan
+            for j in set(rule.targets).difference(whole):
+                shown[rule.hidden(cells), j] = np.nan
         return shown
 
     def free_rows(self, rows: Rows, whole: Collection[int] = ()) -> Rows:

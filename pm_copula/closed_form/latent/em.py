@@ -55,7 +55,7 @@ STATE_CELLS = 2_000_000
 
 
 class Prior(NamedTuple):
-    """Shrinks each covariance to the pooled one by ``borrowing`` rows a column.
+    """Shrinks each covariance to the pooled one by ``borrowing`` people a column.
 
     The ``ridge`` is the weight that the pooled variances alone then get.
     """
@@ -72,7 +72,7 @@ class Effort(NamedTuple):
     sweeps: int
 
 
-class Estimate(NamedTuple):
+class Components(NamedTuple):
     """The fields of ``Mixture``, with the leading axes ``(runs, components)``."""
 
     log_weight: Array
@@ -84,7 +84,7 @@ class Estimate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Statistics:
+class ComponentSums:
     """Sums over the rows of each of ``(runs, components)``, where ``owner`` is a component's class.
 
     ``blur`` is added to every variance, and ``anchored`` marks the means that have a prior.
@@ -100,12 +100,12 @@ class Statistics:
     blur: Array
     anchored: Array
 
-    def averaged(self) -> "Statistics":
+    def averaged(self) -> "ComponentSums":
         """Join the runs of one component a class into their mean."""
         names = "count", "people", "mean", "scatter", "hits"
         return replace(self, **{name: getattr(self, name).mean(axis=0)[None] for name in names})
 
-    def estimate(self, prior: Prior) -> Estimate:
+    def estimate(self, prior: Prior) -> Components:
         """Take the M step."""
         rank = self.mean.shape[-1]
         count = self.count + 1e-9
@@ -117,12 +117,14 @@ class Statistics:
         borrowed = prior.borrowing * (rank + 2)
         # A component of hardly any rows has no spread of its own to go by.
         borrowed = np.maximum(borrowed, LEAST_PEOPLE - self.people[..., None, None])
+        rows_each = max(1.0, self.count.sum() / self.people.sum())
+        borrowed = borrowed * rows_each
         covariance = self.scatter + borrowed * pooled
         covariance *= (1 - prior.ridge) / (df + borrowed)
         variances = np.einsum("...ii->...i", covariance)
         variances += prior.ridge * np.einsum("...ii->...i", pooled) + self.blur + LEAST_VARIANCE
         # The predictive is wider than the estimate, since the mean is uncertain too.
-        covariance *= 1 + 1 / count.clip(min=1)[..., None, None]
+        covariance *= 1 + 1 / (count / rows_each).clip(min=1)[..., None, None]
         mean = self.mean * (count[..., None] / (count[..., None] + MEAN_PRIOR_ROWS * self.anchored))
 
         starts = np.flatnonzero(np.diff(self.owner, prepend=-1))
@@ -131,7 +133,7 @@ class Statistics:
         weight /= np.add.reduceat(weight, starts, axis=1)[:, self.owner]
         log_weight = np.where(weight > 0, np.log(weight.clip(min=1e-300)), DROPPED)
         behind = np.minimum(df + borrowed, total + 1)[..., 0, 0] / (1 - prior.ridge)
-        return Estimate(log_weight, mean, covariance, self._log_shares(), count, behind)
+        return Components(log_weight, mean, covariance, self._log_shares(), count, behind)
 
     def _log_shares(self) -> Array:
         """Smooth the shares of levels by half a row a level among all components, or one row."""
@@ -149,7 +151,7 @@ class Runs:
     """The ``statistics`` of runs on ``training`` rows, and the first run's last ``points``."""
 
     training: Training
-    statistics: Statistics
+    statistics: ComponentSums
     points: Array
     subspace: Subspace | None = None
 
@@ -208,7 +210,8 @@ def one_component(training: Training, effort: Effort) -> Runs:
     wanted = np.clip(STATE_CELLS // states[0].scatter.size, 1, MOST_STATES)
     # The first half of each chain is for it to settle.
     late = np.linspace(effort.sweeps - 1, effort.sweeps // 2, max(1, wanted // effort.runs))
-    statistics = states.pop()
+    # Mean scores lack the variance within their intervals, which a chain would be slow to find.
+    statistics = replace(states.pop(), blur=training.rounding + 1 - training.resolved)
     hidden = np.tile(points, (effort.runs, 1, 1))
     for sweep in range(effort.sweeps):
         chain.redraw(hidden, component, statistics, sweep)
@@ -277,14 +280,14 @@ class _Chain:
     @cached_property
     def _prior(self) -> Prior:
         rows, rank = self.training.scores.shape
-        return Prior(LIGHT_BORROWING, rank / (2 * (rank + rows)))
+        return Prior(LIGHT_BORROWING, (rank / (rank + rows)) ** 2)
 
-    def _statistics(self, *sums: Array) -> Statistics:
+    def _statistics(self, *sums: Array) -> ComponentSums:
         training = self.training
         rest = training.column, training.rounding, training.resolved < 1
-        return Statistics(self.owner, *sums, *rest)
+        return ComponentSums(self.owner, *sums, *rest)
 
-    def of_classes(self, points: Array) -> Statistics:
+    def of_classes(self, points: Array) -> ComponentSums:
         """Sum each class's rows, by their weight over their variance."""
         training = self.training
         runs, _, rank = points.shape
@@ -305,8 +308,8 @@ class _Chain:
         return self._statistics(count, people, mean, scatter, hits)
 
     def of_components(
-        self, points: Array, last: Statistics | None, sweep: int = 0
-    ) -> tuple[Statistics, Index]:
+        self, points: Array, last: ComponentSums | None, sweep: int = 0
+    ) -> tuple[ComponentSums, Index]:
         """Take the E step from the ``last`` one, or else k-means; draw each row's component too."""
         training = self.training
         rank = points.shape[2]
@@ -349,7 +352,7 @@ class _Chain:
         scatter -= total[..., None] * mean[..., None, :]
         return self._statistics(count[..., 0], people[..., 0], mean, scatter, hits), component
 
-    def _coefficients(self, estimate: Estimate) -> Array:
+    def _coefficients(self, estimate: Components) -> Array:
         """Return what turns a row's monomials and flags into its log terms."""
         normals = _stacked(estimate)
         weights = normals.monomial_weights / -2
@@ -383,7 +386,7 @@ class _Chain:
             centres = np.where(count > 0, members @ points / count.clip(min=1), centres)
         return nearest
 
-    def redraw(self, points: Array, component: Index, last: Statistics, sweep: int) -> None:
+    def redraw(self, points: Array, component: Index, last: ComponentSums, sweep: int) -> None:
         """Draw the parameters, and then each hidden score given the rest of its row."""
         training = self.training
         mean, precision = self._drawn(last.estimate(self._prior), sweep)
@@ -414,10 +417,11 @@ class _Chain:
             points[..., strip] = near
         points += centre
 
-    def _drawn(self, estimate: Estimate, sweep: int) -> tuple[Array, Array]:
+    def _drawn(self, estimate: Components, sweep: int) -> tuple[Array, Array]:
         """Draw means and precisions for all runs.
 
-        The mean covariance is that of the scores, lest scales that the rows hardly fix should drift.
+        Jeffreys' prior leaves alone the scales that the rows hardly fix. Where the rows are few
+        for the rank it would inflate them, and the mean covariance is that of the scores instead.
         """
         normals = _stacked(estimate)
         count, rank = normals.mean.shape
@@ -426,7 +430,7 @@ class _Chain:
         noise = rng.standard_normal((copies, count, rank + 2, rank))
         rows = estimate.covariance_rows.reshape(-1, 1)
         # Wilson and Hilferty's chi-squared takes one normal, so the draw is smooth in the rows.
-        left = rows + rank + 1 - np.arange(rank)
+        left = rows + (rank + 1) * np.minimum(1, 2 * rank / rows) - np.arange(rank)
         chi = left * (1 - 2 / (9 * left) + noise[..., -1, :] * np.sqrt(2 / (9 * left))) ** 3
         bartlett = np.tril(noise[..., :rank, :], -1)
         np.einsum("...ii->...i", bartlett)[:] = np.sqrt(chi.clip(min=0.1))
@@ -463,7 +467,7 @@ class _Chain:
         points[..., columns] = threshold + beyond / np.sqrt(variance)[:, which]
 
 
-def _stacked(estimate: Estimate) -> Normals:
+def _stacked(estimate: Components) -> Normals:
     count, rank = estimate.log_weight.size, estimate.mean.shape[-1]
     return Normals(
         estimate.mean.reshape(count, rank), estimate.covariance.reshape(count, rank, rank)

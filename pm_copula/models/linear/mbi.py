@@ -12,6 +12,7 @@ from pm_copula.closed_form.calibration.folds import TUNING_ROWS
 from pm_copula.closed_form.core.arrays import log
 from pm_copula.closed_form.linear.basis import Basis
 from pm_copula.closed_form.linear.conjugate import ConjugatePrior
+from pm_copula.closed_form.linear.least_squares import ROWS_PER_FEATURE
 from pm_copula.data.limits import check_count, check_size
 from pm_copula.data.schema import Schema
 from pm_copula.data.source import InMemory, Source
@@ -80,7 +81,9 @@ class MBI(Model):
         training = TrainingRows.of(source, TUNING_ROWS // (2 if costly else 1))
         folds = linear_folds(density, source, training, fitted)
         density = replace(density, design_effect=training.sampling.design_effect)
-        return calibrated(Fit(density, labels), training, folds, None, tuned=False)
+        rows = density.estimate.moments.count / density.design_effect
+        trusted = rows >= ROWS_PER_FEATURE[1] * len(density.estimate.kept)
+        return calibrated(Fit(density, labels), training, folds, None, False, trusted)
 
     @property
     def posterior_(self) -> ConjugatePrior:

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import chdtrc
 
-from pm_copula.closed_form.core.arrays import Array, Index, Mask, blocks, log_sum
+from pm_copula.closed_form.core.arrays import BLOCK_CELLS, Array, Index, Mask, blocks, log_sum
 from pm_copula.closed_form.core.gaussian import Gaussian
 from pm_copula.closed_form.latent.cases import Cases
 from pm_copula.closed_form.latent.mixture import Mixture
@@ -20,7 +20,7 @@ from pm_copula.data.limits import MAX_CELLS, check_size
 from pm_copula.data.results import as_draws, per_class
 from pm_copula.data.schema import Rows, Schema
 from pm_copula.models.density import Typicality
-from pm_copula.models.mixtures.scores import Reading, Scores
+from pm_copula.models.mixtures.scores import Reading, ScoreMap
 from pm_copula.models.mixtures.warp_scores import WarpScores
 from pm_copula.models.table_like import TableLike
 from pm_copula.models.training import strata
@@ -49,7 +49,7 @@ class MixtureDensity:
     ``states``, as if from ``design_effect`` times fewer rows.
     """
 
-    scores: Scores
+    scores: ScoreMap
     mixtures: tuple[Mixture, ...]
     states: tuple[Mixture, ...] = ()
     setting: Setting | None = None
@@ -63,13 +63,22 @@ class MixtureDensity:
     @property
     def cells_per_row(self) -> int:
         """About how many numbers it takes to score a row."""
-        components = max(map(len, self.mixtures))
+        components = len(self._stack) if self._stack else max(map(len, self.mixtures))
         return TEMPORARIES * (len(self.scores.coding.source) + components) + len(self.mixtures)
 
     @property
     def method(self) -> str:
         """How log densities treat point masses."""
         return max(self.mixtures, key=len).method(self.scores.intervals)
+
+    @cached_property
+    def _stack(self) -> Mixture | None:
+        """All classes' components, where they read a row alike and are small enough to copy."""
+        first = self.mixtures[0]
+        is_small = sum(mixture.covariance.size for mixture in self.mixtures) <= BLOCK_CELLS
+        are_alike = all(mixture.subspace is first.subspace for mixture in self.mixtures)
+        is_useful = len(self.mixtures) > 1 and self.scores.is_shared and is_small and are_alike
+        return Mixture.stacked(self.mixtures) if is_useful else None
 
     @cached_property
     def _is_given(self) -> tuple[Mask, Mask]:
@@ -128,7 +137,9 @@ class MixtureDensity:
             reading, classes = self.scores.read(part), range(len(self.mixtures))
             if all(_is_empty(reading(k).cases) for k in classes):
                 raise ValueError(NO_ROWS_IN_RANGE)
-            if exact:
+            # Only one component can take its intervals more exactly than one at a time.
+            is_better = exact and reading(0).cases.box and min(map(len, self.mixtures)) == 1
+            if is_better or self._of_given or any(_is_empty(reading(k).cases) for k in classes):
                 return np.column_stack([self._in_class(reading(k), k) for k in classes])
             return self.by_tails([reading(k) for k in classes])(self.mixtures[0].df)
 
@@ -147,6 +158,12 @@ class MixtureDensity:
             joint, given = self.parabolas(readings[0])
             rough = joint.rough()
             return lambda df: rough.log_density(scores, df) - interpolated(given.table(df), scores)
+        if self._stack:
+            terms, slope = self._stack.terms(readings[0].cases), readings[0].log_slope.sum(axis=1)
+            edges = np.cumsum([len(mixture) for mixture in self.mixtures])[:-1]
+            return lambda df: np.column_stack(
+                [slope + log_sum(own, axis=0) for own in np.split(terms.at(df), edges)]
+            )
         each = [m.terms(reading.cases) for m, reading in zip(self.mixtures, readings, strict=True)]
         slopes = np.column_stack([reading.log_slope.sum(axis=1) for reading in readings])
         return lambda df: slopes + np.column_stack([log_sum(t.at(df), axis=0) for t in each])
@@ -252,7 +269,7 @@ class MixtureDensity:
     def drawn_rows(
         self, rng: np.random.Generator, rows: Rows, mass: float, convert: Callable[..., Array]
     ) -> Array:
-        """Draw complete cases, and ``convert`` them as ``Scores.values`` does."""
+        """Draw complete cases, and ``convert`` them as ``ScoreMap.values`` does."""
         parts, order = [], []
         for k, members, own in self._each_class(rows):
             is_one = own.are_alike and np.ptp(own.label) == np.ptp(own.covariance.variances) == 0
@@ -301,7 +318,7 @@ class MixtureDraws:
     fitted: MixtureDensity
     seeds: Array
 
-    def _drawn(self) -> Iterator[tuple[Scores, tuple[Mixture, ...]]]:
+    def _drawn(self) -> Iterator[tuple[ScoreMap, tuple[Mixture, ...]]]:
         fitted = self.fitted
         first = self.seeds[0]
         for number, seed in enumerate(self.seeds):
@@ -311,6 +328,11 @@ class MixtureDraws:
             states = fitted.states or fitted.mixtures
             mixtures = tuple(state.drawn(rng, run, fitted.design_effect) for state in states)
             yield fitted.scores.drawn(rng, mixtures), mixtures
+
+    @cached_property
+    def _all(self) -> list[tuple[ScoreMap, tuple[Mixture, ...]]]:
+        """Every draw, for ``variables``, which checks their size, and the replicates beside them."""
+        return list(self._drawn())
 
     def __iter__(self) -> Iterator[MixtureDensity]:
         """Go through the densities that the draws make."""
@@ -324,7 +346,7 @@ class MixtureDraws:
         fitted = self.fitted
         blank = replace(rows, features=np.full(rows.features.shape, np.nan))
         classes = [(k, i, fitted.scores.read(own)(k)) for k, i, own in fitted._each_class(rows)]
-        for scores, mixtures in self._drawn():
+        for scores, mixtures in self._all:
             density = MixtureDensity(scores, mixtures)
             if scores is fitted.scores:
                 log_likelihood = np.empty(len(rows))
@@ -333,6 +355,9 @@ class MixtureDraws:
             else:
                 log_likelihood = density.log_density(rows)
             yield log_likelihood, density.drawn_rows(rng, blank, 1.0, scores.values)
+            # The factorisations of all draws together would take several times their own memory.
+            for mixture in mixtures:
+                vars(mixture).pop("normals", None)
 
     def variables(self) -> xr.Dataset:
         """Return each class's moments and, where there are several, its components."""
@@ -344,7 +369,7 @@ class MixtureDraws:
         check_size(
             size, MAX_CELLS, "drawn parameters", "Ask for fewer draws, or fit fewer features."
         )
-        draws = list(self._drawn())
+        draws = self._all
         variables = fitted.scores.variables(draws)
         if count == 1:
             return variables

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from pm_copula.closed_form.calibration.folds import TUNING_ROWS
+from pm_copula.closed_form.calibration.presence import Presence
 from pm_copula.closed_form.core.arrays import Array, Mask
 from pm_copula.closed_form.marginals.by_class import ClassMarginals
 from pm_copula.closed_form.marginals.layout import Counts, Layout
@@ -14,14 +15,11 @@ from pm_copula.data.level_coding import Coding
 from pm_copula.data.schema import Rows
 from pm_copula.data.source import Source
 from pm_copula.models.mixtures.copula_scores import CopulaScores
-from pm_copula.models.mixtures.fitting import MOST_FULL
 from pm_copula.models.training import TrainingRows
 
 OWN = "each class's own"
 SHARED = "shared"
 NORMAL = "plain"
-# In a mixture, a column of more levels than this has shares in each component, and no scores.
-MOST_QUESTIONED = 16
 
 
 @dataclass(frozen=True)
@@ -48,12 +46,8 @@ class Marginals:
 
     @cached_property
     def flagged(self) -> Mask:
-        """Mark the columns of the most levels, until a mixture of the others is affordable."""
-        questions = np.bincount(self.coding.source)
-        for most in range(MOST_QUESTIONED - 1, 0, -1):
-            if questions[questions <= most].sum() <= MOST_FULL:
-                return questions > most
-        return np.zeros(len(questions), bool)
+        """Mark the columns of over two unordered levels, whose shares a component has of its own."""
+        return np.bincount(self.coding.source) > 1
 
     def scores(self, name: str, source: Source) -> CopulaScores:
         """Fit one kind of marginals."""
@@ -72,7 +66,10 @@ class Marginals:
         names = [SHARED]
         if self.smoothing == "local" and not layout.discrete.all():
             names.append(NORMAL)
-        if len(self.source.class_rows) > 1 or self.flagged.any():
+        classes = len(self.source.class_rows)
+        # A class cannot have a marginal of its own for a feature that it has hardly seen.
+        presence = Presence.of(self.training.rows.features, self.training.classes, classes)
+        if (classes > 1 and presence.known.all()) or (classes == 1 and self.flagged.any()):
             names.append(OWN)
         return {name: partial(self.scores, name) for name in ([OWN] if components == 1 else names)}
 

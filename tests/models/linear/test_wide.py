@@ -37,7 +37,8 @@ def test_the_rows_space_gives_the_answers_of_full_matrices(kind, monkeypatch, tm
     new = np.where(np.random.default_rng(1).random((10, 90)) < 0.1, np.nan, X[30:])
 
     def fit(rows):
-        return kind().fit(X[rows], y[rows], covariates=covariate[rows])
+        options = {"components": 1} if kind is pmc.CopulaRegressor else {}
+        return kind(**options).fit(X[rows], y[rows], covariates=covariate[rows])
 
     full = fit(slice(30))
     monkeypatch.setattr(low_rank, "MOST_FULL_COLUMNS", 50)
@@ -54,7 +55,10 @@ def test_the_rows_space_gives_the_answers_of_full_matrices(kind, monkeypatch, tm
             model.state_.density.estimate.moments.wide
             and not full.state_.density.estimate.moments.wide
         )
-        for found, wanted in zip(answers(model, new, covariate[30:]), expected, strict=True):
+        # Joined fits have the same parameters, but a temperature from their parts.
+        same = slice(None if model is models[0] else 1, None)
+        pairs = zip(answers(model, new, covariate[30:]), expected, strict=True)
+        for found, wanted in list(pairs)[same]:
             np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-6)
 
     ours, theirs = (pmc.to_frame(m.sample(2000, random_seed=0)) for m in (models[0], full))

@@ -11,11 +11,10 @@ are conditioned on in turn, as in ``sequential_log_density``.
 import math
 
 import numpy as np
-from numba.extending import register_jitable
 
 from pm_copula.closed_form.core.arrays import Array
 from pm_copula.closed_form.latent.rectangle import LEAST_VARIANCE_SHARE
-from pm_copula.distributions.kernels.compiling import jit, jit_allocating
+from pm_copula.distributions.kernels.compiling import inlined, jit
 from pm_copula.distributions.kernels.normal import INF, LOG_ROOT_2PI
 from pm_copula.distributions.kernels.scale_mixture import log_decay, student_constant
 from pm_copula.distributions.kernels.truncated import is_gap, undo_update, update
@@ -26,9 +25,6 @@ NEGLIGIBLE = -32.0
 LOWER, UPPER, RESOLVED, EXCESS, BY_SHIFT, BY_EXCESS = range(6)
 # What the way back needs of each component's way forward.
 SHIFT, CENTRE, VARIANCE = range(3)
-
-# Passing their arrays would cost the steps of the inner loop more than their sums.
-_inlined = register_jitable(error_model="numpy", fastmath=False, forceinline=True, _nrt=False)
 
 
 @jit
@@ -47,7 +43,7 @@ def _arrange(lower: Array, upper: Array, resolved: Array, order: Array) -> tuple
     return points, size, has_moved
 
 
-@_inlined
+@inlined
 def _factorise(cov: Array, order: Array, work: Array, points: int, size: int, gain: Array) -> float:
     """Fill in a Cholesky factor, if cells resolve only their share. Return the points' log det."""
     log_det = 0.0
@@ -62,7 +58,7 @@ def _factorise(cov: Array, order: Array, work: Array, points: int, size: int, ga
     return log_det
 
 
-@_inlined
+@inlined
 def _forward(
     k: int, gain: Array, mean: Array, unit: float, work: Array, tape: Array, points: int, size: int
 ) -> tuple[float, float]:
@@ -92,7 +88,7 @@ def _forward(
     return square, log_p
 
 
-@_inlined
+@inlined
 def _backward(
     k: int,
     gain: Array,
@@ -134,7 +130,7 @@ def _backward(
     return by_unit
 
 
-@jit_allocating
+@jit
 def mixture_rows(
     weights: Array,
     lower: Array,
@@ -221,7 +217,7 @@ def _end_of_run(lower: Array, start: int) -> int:
     return len(lower)
 
 
-@jit_allocating
+@jit
 def _reduced(seen: Array, rank: int, mean: Array, cov: Array, noise: float) -> tuple:
     """Return the directions that the ``seen`` part of a basis spans, and the moments along them."""
     directions, strength, rotation = np.linalg.svd(seen, full_matrices=False)
@@ -240,7 +236,7 @@ def _reduced(seen: Array, rank: int, mean: Array, cov: Array, noise: float) -> t
     return directions[:, :rank].copy(), (mean @ back).reshape((1, len(cov), rank)), along
 
 
-@jit_allocating
+@jit
 def subspace_rows(
     weights: Array,
     lower: Array,

@@ -67,7 +67,8 @@ def class_log_likelihood(name: str, table: ObservedTable, fit_error: bool) -> Te
     """Return the ``(rows, classes)`` log likelihood, and add the fit's error to the model."""
     log_likelihood, *chances = _class_terms(name, table, fit_error)
     terms = log_likelihood(table.features, table.context, *chances)
-    return pt.specify_shape(terms, (table.features.type.shape[0], None))
+    classes = len(table.query.fit.schema.classes) or 1
+    return pt.specify_shape(terms, (table.features.type.shape[0], classes))
 
 
 def _dims(name: str, table: ObservedTable, dims: Any, model: pm.Model) -> tuple[str, str]:

@@ -31,7 +31,7 @@ SUBSPACE_ROWS = RowOp(subspace_rows, __name__)
 
 
 @dataclass(frozen=True, eq=False)
-class Components:
+class ClassComponents:
     """Normal or t ``normals``, whose matrices are scales, perhaps within a ``subspace``.
 
     Its methods take each row's log weights of the components, and a ``variance`` that multiplies

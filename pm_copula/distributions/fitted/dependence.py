@@ -14,7 +14,7 @@ from pymc.distributions.dist_math import check_parameters
 from pm_copula._compat import draw_with_next_rng
 from pm_copula.closed_form.core.arrays import Array, Index
 from pm_copula.distributions.copulas.dependence import Dependence, Draw
-from pm_copula.distributions.fitted.components import Components, moved, standard_log_density
+from pm_copula.distributions.fitted.components import ClassComponents, moved, standard_log_density
 from pm_copula.distributions.fitted.marginals import by_class
 from pm_copula.distributions.marginals.columns import Scores, spread, take
 from pm_copula.distributions.marginals.log_tails import Tensor, log_sum
@@ -29,7 +29,7 @@ class LatentClass(NamedTuple):
     level or not, given that it has no earlier level of the same column.
     """
 
-    components: Components
+    components: ClassComponents
     log_weight: Array
     log_yes: Array
     log_no: Array

@@ -11,7 +11,7 @@ from pm_copula.closed_form.core.arrays import Array
 from pm_copula.closed_form.core.student import student_log_density
 from pm_copula.closed_form.latent.normals import Normals
 from pm_copula.data.schema import Rows
-from pm_copula.distributions.fitted.components import Components
+from pm_copula.distributions.fitted.components import ClassComponents
 from pm_copula.distributions.fitted.dependence import LatentClass, MixtureDependence
 from pm_copula.distributions.fitted.marginals import Warped
 from pm_copula.distributions.fitted.rows import RowModel
@@ -39,7 +39,7 @@ def row_model(density: LinearDensity, label: Tensor, covariates: Sequence[Tensor
         mean, scale = (mean - centre) / unit, scale / np.outer(unit, unit)
     size, no_flags = len(kept), np.zeros((1, 0))
     normals = Normals(np.zeros((1, size)), scale[None])
-    components = Components(normals, posterior.df, resolved=np.full(size, -1.0))
+    components = ClassComponents(normals, posterior.df, resolved=np.full(size, -1.0))
     only = LatentClass(components, np.zeros(1), no_flags, no_flags)
     # The label acts through the mean alone.
     params = pt.as_tensor(np.float64(0)), mean, c

@@ -15,7 +15,7 @@ from pm_copula.closed_form.latent.targets import Parabolas
 from pm_copula.closed_form.marginals.one_column import ColumnMarginal
 from pm_copula.closed_form.marginals.warp import Warp
 from pm_copula.data.schema import Rows
-from pm_copula.distributions.fitted.components import Components
+from pm_copula.distributions.fitted.components import ClassComponents
 from pm_copula.distributions.fitted.dependence import LatentClass, MixtureDependence
 from pm_copula.distributions.fitted.marginals import FLAG, Moved, Warped, tabulated_blocks
 from pm_copula.distributions.fitted.rows import RowModel
@@ -143,7 +143,7 @@ def _latent_class(mixture: Mixture, resolved: Array, asked: Mask) -> LatentClass
     normals = Normals(mixture.mean, mixture.covariance * (1 - 2 / mixture.df))
     method = mixture.method(int((resolved >= 0).sum()))
     is_propagated = method == "expectation propagation"
-    components = Components(normals, mixture.df, resolved, mixture.subspace, is_propagated)
+    components = ClassComponents(normals, mixture.df, resolved, mixture.subspace, is_propagated)
     shares = np.exp(mixture.log_share).clip(min=LEAST_SHARE)
     later = (shares @ np.tril(mixture.column[:, None] == mixture.column, -1)).clip(min=LEAST_SHARE)
     log_yes, log_no = (np.log(part / (shares + later))[:, asked] for part in (shares, later))

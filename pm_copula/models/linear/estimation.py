@@ -196,13 +196,13 @@ def estimate(
 ) -> Estimate:
     """Fit the rows of ``source``, together with ``earlier`` statistics.
 
-    A fit that is not ``final`` is only a fold's: it is rougher, and its design may leave effects open.
+    A fit that is not ``final`` is a fold's: it is rougher, and its design may leave effects open.
     """
     rows = int(source.class_rows.sum()) + (earlier.moments.count if earlier else 0)
     features = len(design.feature_coding.source)
     wide = prior == "auto" and is_wide(rows, design.size + features)
     columns = features + len(design.covariate_coding.source)
-    _check_scatter(rows if wide else columns, columns)
+    _check_scatter(int(rows) if wide else columns, columns)
     first_pass = partial(_first_pass, design, _middle(design), wide)
     whole, roughly_filled, presence = source.reduce(first_pass)
     known = Statistics(whole, roughly_filled.count == 0, presence)

@@ -117,11 +117,12 @@ class MixtureDensity:
         return log_sum(np.array(each), axis=0)
 
     def _at_own(self, rows: Rows, function: Callable[[Reading, int], Array], *shape: int) -> Array:
+        def of_class(k: int, own: Rows) -> Array:
+            return function(self.scores.read(own)(k), k)
+
         values = np.empty((len(rows), *shape))
         for k, members, own in self._each_class(rows):
-            values[members] = self._averaged(
-                own, lambda x, k=k: function(self.scores.read(x)(k), k)
-            )  # type: ignore[misc]
+            values[members] = self._averaged(own, partial(of_class, k))
         return values
 
     def log_density(self, rows: Rows) -> Array:
@@ -331,7 +332,7 @@ class MixtureDraws:
 
     @cached_property
     def _all(self) -> list[tuple[ScoreMap, tuple[Mixture, ...]]]:
-        """Every draw, for ``variables``, which checks their size, and the replicates beside them."""
+        """Every draw, for ``variables``, which checks their size, and for the replicates."""
         return list(self._drawn())
 
     def __iter__(self) -> Iterator[MixtureDensity]:
@@ -386,7 +387,7 @@ class MixtureDraws:
             "component_mean": mean,
             "component_covariance": covariance,
         }
-        # Components are numbered anew in each draw, so they are coordinates, which ArviZ passes over.
+        # Components are numbered anew in each draw, so they are coordinates, which ArviZ skips.
         for name, values in named.items():
             labelled = per_class(as_draws(values, dims[: values.ndim - 1]), fitted.schema.classes)
             variables = variables.assign_coords({name: labelled})

@@ -14,7 +14,7 @@ from pymc.distributions.dist_math import check_parameters
 from pm_copula._compat import draw_with_next_rng
 from pm_copula.closed_form.core.arrays import Array, Index
 from pm_copula.distributions.copulas.dependence import Dependence, Draw
-from pm_copula.distributions.fitted.components import Components, moved, standard_log_density
+from pm_copula.distributions.fitted.components import ClassComponents, moved, standard_log_density
 from pm_copula.distributions.fitted.marginals import by_class
 from pm_copula.distributions.marginals.columns import Scores, spread, take
 from pm_copula.distributions.marginals.log_tails import Tensor, log_sum
@@ -29,7 +29,7 @@ class LatentClass(NamedTuple):
     level or not, given that it has no earlier level of the same column.
     """
 
-    components: Components
+    components: ClassComponents
     log_weight: Array
     log_yes: Array
     log_no: Array
@@ -145,12 +145,12 @@ class MixtureDependence(Dependence):
         return rng, spread(both, [*self._scored, *self.flags.tolist()], range(self.d), np.nan)
 
     def _if_in_reach(self, log_density: Tensor, scores: Scores) -> Tensor:
-        """Refuse intervals other than point masses, unless the components are normal and full."""
+        """Refuse intervals, unless the components are normal and full."""
         components = self.classes[0].components
         if not scores.intervals or (np.isinf(components.df) and not components.subspace):
             return log_density
         is_gap = pt.isinf(scores.lower) & pt.isinf(scores.upper)
-        is_fine = pt.eq(scores.lower, scores.upper) | is_gap | (components.resolved >= 0)
+        is_fine = pt.eq(scores.lower, scores.upper) | is_gap
         return check_parameters(
             log_density, is_fine, msg=NO_INTERVALS, can_be_replaced_by_ninf=False
         )

@@ -8,6 +8,7 @@ References
 Fraley and Raftery (2007). Bayesian regularization for normal mixture estimation and model-based
 clustering. Journal of Classification 24, 155-181.
 Friedman (1989). Regularized discriminant analysis. JASA 84, 165-175.
+Good (1953). The population frequencies of species. Biometrika 40, 237-264.
 Tanner and Wong (1987). The calculation of posterior distributions by data augmentation. JASA 82.
 """
 
@@ -136,13 +137,18 @@ class ComponentSums:
         return Components(log_weight, mean, covariance, self._log_shares(), count, behind)
 
     def _log_shares(self) -> Array:
-        """Smooth the shares of levels by half a row a level among all components, or one row."""
+        """Smooth the shares of levels by half a row a level among all components, or by more.
+
+        That is up to one row, as far as components have levels seen once (Good, 1953).
+        """
         if len(self.column) == 0:
             return self.hits
         overall = self.hits.sum(axis=1, keepdims=True) + 0.5
         overall /= column_totals(overall, self.column)
         levels = np.bincount(self.column)[self.column]
-        counts = self.hits + np.maximum(1, levels / (2 * len(self.owner))) * overall
+        once = (self.hits * np.exp(1 - self.hits)).mean(axis=1, keepdims=True)
+        unseen = column_totals(once, self.column).clip(max=1)
+        counts = self.hits + np.maximum(unseen, levels / (2 * len(self.owner))) * overall
         return np.log(counts / column_totals(counts, self.column))
 
 

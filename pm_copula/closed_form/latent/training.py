@@ -3,7 +3,7 @@
 The fitter's random numbers go by that order, so no names, units or order of a table change a fit.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,6 +11,10 @@ import numpy as np
 
 from pm_copula.closed_form.core.arrays import Array, Index, Mask, divide, scrambled
 from pm_copula.closed_form.latent.cases import Cases
+
+# Among more columns with intervals than this, drawing their scores takes too long, and their means
+# stand in for them. That weakens their correlations.
+MOST_DRAWN = 200
 
 
 class Weighted(NamedTuple):
@@ -90,6 +94,10 @@ class Training:
         resolved = np.ones(len(mean))
         scores = lower = upper = cases.scores[:, columns] * sign
         rounding = _rounding(scores)
+        if cases.box and len(cases.box.columns) > MOST_DRAWN:
+            hidden = np.zeros(len(mean))
+            hidden[cases.box.columns] = 1 - cases.box.resolved
+            rounding, cases = hidden[columns], replace(cases, box=None)
         if cases.box:
             resolved[cases.box.columns] = cases.box.resolved
             mean[cases.box.columns] = 0

@@ -14,7 +14,7 @@ from pm_copula.closed_form.core.moments import Moments
 from pm_copula.closed_form.latent import em
 from pm_copula.closed_form.latent.cases import Box, Cases
 from pm_copula.closed_form.latent.subspace import Subspace
-from pm_copula.closed_form.latent.training import Training
+from pm_copula.closed_form.latent.training import MOST_DRAWN, Training
 from pm_copula.data.limits import check_count, check_size
 from pm_copula.data.schema import Rows, Schema
 from pm_copula.data.source import Source
@@ -72,6 +72,7 @@ MOST_AVERAGED_TARGETS = 128
 # for a weak correlation, and more for a strong one.
 LEAST_SWEEPS = 3
 MOST_SWEEPS = 400
+SLOW_BELOW = 0.8
 MOST_CHAINS = 8
 
 
@@ -125,7 +126,9 @@ class Learner:
         training, (_, sweeps, cells) = self._arranged, self.thoroughness
         affordable = cells / _sweep_cells(training, 1)
         wanted = min(MOST_SWEEPS, sweeps / max(training.information, 0.01) ** 3)
-        sweeps = int(max(min(wanted, affordable), LEAST_SWEEPS))
+        # However long the table, a chain that is cut too short leaves the correlations too weak.
+        is_slow = training.information < SLOW_BELOW and len(training.columns) <= MOST_DRAWN
+        sweeps = int(max(min(wanted, affordable), sweeps if is_slow else LEAST_SWEEPS))
         chains = min(affordable / sweeps, MOST_CHAINS * (1 - training.information) + 1)
         chains = max(int(chains), 1) if self.thoroughness is FINAL else 1
         return em.one_component(training, em.Effort(chains, 0, sweeps))

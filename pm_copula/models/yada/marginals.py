@@ -9,6 +9,7 @@ import numpy as np
 from pm_copula.closed_form.calibration.folds import TUNING_ROWS
 from pm_copula.closed_form.calibration.presence import Presence
 from pm_copula.closed_form.core.arrays import Array, Mask
+from pm_copula.closed_form.latent.training import MOST_DRAWN
 from pm_copula.closed_form.marginals.by_class import ClassMarginals
 from pm_copula.closed_form.marginals.layout import Counts, Layout
 from pm_copula.data.level_coding import Coding
@@ -71,6 +72,8 @@ class Marginals:
         presence = Presence.of(self.training.rows.features, self.training.classes, classes)
         if (classes > 1 and presence.known.all()) or (classes == 1 and self.flagged.any()):
             names.append(OWN)
+        if layout.has_atoms.sum() > MOST_DRAWN and OWN in names:
+            names = [OWN]  # mean scores stand for intervals only where those are the class's own
         return {name: partial(self.scores, name) for name in ([OWN] if components == 1 else names)}
 
 

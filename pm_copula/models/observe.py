@@ -1,6 +1,6 @@
 """Observed rows as a part of the user's own PyMC model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -122,7 +122,7 @@ def _of_classes(
     return RowLikelihood(logp, p, *chances)
 
 
-def _class_terms(name: str, table: ObservedTable, fit_error: bool) -> tuple[Callable, ...]:
+def _class_terms(name: str, table: ObservedTable, fit_error: bool) -> tuple[Any, ...]:
     """Return the function that gives the rows' log likelihood, and what it takes beside them."""
     fit = table.query.fit
     if not (fit_error and isinstance(fit.errors, ClassErrors)):

@@ -39,11 +39,15 @@ Fitted = TypeVar("Fitted", bound=Fit)
 
 
 class Loss(NamedTuple):
-    """The ``total`` loss of held-out rows at their best ``power``, and its part in each unit."""
+    """The ``total`` loss of held-out rows at their best ``power``, and its part in each unit.
+
+    ``of_features`` is the log loss of the features alone, whatever its weight in the total.
+    """
 
     total: float
     power: float
     by_unit: Array
+    of_features: float = 0.0
 
     def beats(self, simpler: "Loss") -> bool:
         """Tell whether this is clearly less than the loss of a simpler choice, on the same rows."""
@@ -107,7 +111,8 @@ class HeldOut:
         candidates = self.candidates(tables)
         power = power or best_power(candidates, weight)
         losses = weight * (candidates.losses(power) - of_features * candidates.at_truth)
-        return Loss(losses.sum() + distrust(power), power, np.bincount(unit, losses))
+        total = losses.sum() + distrust(power)
+        return Loss(total, power, np.bincount(unit, losses), -weight @ candidates.at_truth)
 
     def mean_power(self, tables: Sequence[Array], best: Loss) -> float:
         """Return the power of the temperature's posterior mean."""

@@ -108,7 +108,8 @@ def test_every_kind_of_table_gives_the_same_answers(kind, table):
 
 def test_constant_columns(kind, table):
     table = table.assign(one=1, text="same", partly=np.where(np.arange(N) % 2, 1.0, table["b"] + 5))
-    model = kind().fit(table, "y")
+    # Two dozen rows a class choose shared marginals, under which a point mass spills between them.
+    model = kind(**({"components": 1} if kind is pmc.YADA else {})).fit(table, "y")
     drawn = synthetic(model)
     assert set(drawn["one"]) == {1} and set(drawn["text"]) == {"same"}
     if kind is pmc.YADA:

@@ -225,12 +225,29 @@ def one_component(training: Training, effort: Effort) -> Runs:
     for sweep in range(effort.sweeps):
         chain.redraw(hidden, component, statistics, sweep)
         chain.rescale(hidden)
-        statistics = chain.of_classes(hidden)
+        statistics = _identified(chain.of_classes(hidden), training.questions)
         if sweep in late.astype(int):
             states.append(statistics)
     names = "count", "people", "mean", "scatter", "hits"
     parts = {name: np.concatenate([getattr(state, name) for state in states]) for name in names}
     return Runs(training, replace(statistics, **parts), hidden[0])
+
+
+def _identified(sums: ComponentSums, questions: list[Index]) -> ComponentSums:
+    """Draw the questions about one feature towards independence, given all other columns.
+
+    No row tells how they depend on each other. Each feature takes only its share of a step, which
+    keeps the scatter positive definite.
+    """
+    if not questions:
+        return sums
+    scatter = sums.scatter.copy()
+    np.einsum("...ii->...i", scatter)[:] += LEAST_VARIANCE * (1 + sums.count[..., None])
+    precision = np.linalg.inv(scatter)
+    for own in questions:
+        block = ..., own[:, None], own
+        scatter[block] -= np.linalg.inv(precision[block]) * (1 - np.eye(len(own))) / len(questions)
+    return replace(sums, scatter=scatter)
 
 
 def many_components(one: Runs, sizes: Index, effort: Effort, subspace: Subspace | None) -> Runs:

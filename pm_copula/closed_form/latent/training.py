@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pm_copula.closed_form.core.arrays import Array, Index, Mask, divide, scrambled
+from pm_copula.closed_form.core.arrays import Array, Index, Mask, divide, members, scrambled
 from pm_copula.closed_form.latent.cases import Cases
 
 # Among more columns with intervals than this, drawing their scores takes too long, and their means
@@ -69,10 +69,13 @@ class Training:
     resolved: Array
     rounding: Array
     column: Index
+    source: Index
 
     @classmethod
-    def of(cls, cases: Cases, rows: Weighted, known: Mask, column: Index) -> "Training":
-        """Arrange ``cases``, whose flags belong to each ``column``."""
+    def of(
+        cls, cases: Cases, rows: Weighted, known: Mask, column: Index, source: Index
+    ) -> "Training":
+        """Arrange ``cases``, with the ``column`` of each flag and the ``source`` of each score."""
         count = len(known)
         least, total = np.full(count, 2**64 - 1, np.uint64), np.zeros(count, np.uint64)
         np.minimum.at(least, rows.classes, rows.key)
@@ -107,7 +110,7 @@ class Training:
             lower, upper = np.minimum(first, second), np.maximum(first, second)
         return cls(
             *(scores, lower, upper, cases.flags, cases.variance, rows, columns, sign, mean, labels),
-            *(known[np.ix_(labels, columns)], resolved[columns], rounding, column),
+            *(known[np.ix_(labels, columns)], resolved[columns], rounding, column, source[columns]),
         )
 
     def __len__(self) -> int:
@@ -126,6 +129,13 @@ class Training:
             return []
         each = ((j, np.flatnonzero(wide)) for j, wide in enumerate((self.lower < self.upper).T))
         return [Latent(j, i, self.lower[i, j], self.upper[i, j]) for j, i in each if len(i)]
+
+    @cached_property
+    def questions(self) -> list[Index]:
+        """The latent columns that ask about one feature's levels, where there are several."""
+        return [
+            own for own in members(self.source) if len(own) > 1 and (self.resolved[own] < 1).all()
+        ]
 
     @cached_property
     def information(self) -> float:

@@ -38,9 +38,9 @@ MOST_WEIGHT = 10.0
 FILLING_WEIGHT = 0.5
 # Below the share of noise in the effects of any table, however exact.
 LEAST_NOISE_SHARE = 1e-30
-# Effects are shrunk by all of their noise up to the first number of rows a feature, and from the
-# second on only where they are mostly noise.
-ROWS_PER_FEATURE = (5, 10)
+# A target's effects are shrunk by all of their noise up to the first number of rows a feature, and
+# from the second on only where they are mostly noise.
+ROWS_PER_FEATURE = (1, 2)
 # A leverage of 1 would make a new row infinitely distant.
 MOST_LEVERAGE = 0.999
 # Halving a range of thirty orders of magnitude so often leaves only rounding error.
@@ -145,8 +145,11 @@ class LeastSquares:
             return None
         return Posterior(self.centre, self.M, self.spread, self.residual, self.moments.count)
 
-    def shrinkage(self, effects: int) -> Shrinkage:
-        """Choose the default prior by the evidence; the first ``effects`` regressors are shrunk."""
+    def shrinkage(self, effects: int, of_target: bool = False) -> Shrinkage:
+        """Choose the default prior by the evidence; the first ``effects`` regressors are shrunk.
+
+        Effects ``of_target``, in complete rows, may be shrunk further.
+        """
         standardised = low_rank.rescaled(self.residual, self.variances**-0.5)
         eigenvalues = _as_if_complete(standardised, self.df if isinstance(self.df, int) else 0)
         if self.df >= len(eigenvalues) and eigenvalues[-1] > COLLINEAR:
@@ -165,7 +168,7 @@ class LeastSquares:
         share = max(0.0, 2 * noise_share - 1)
         # Among many features the noise flattens those estimates, and all of it is better taken off.
         crowding = np.interp(self.df / len(eigenvalues), ROWS_PER_FEATURE, (1, 0))
-        if crowding:
+        if crowding and of_target:
             found = self._noise_share(unshrunk, posterior.noise, directions)
             share = max(share, crowding * min(found, coefficients / (coefficients + 2)))
         Lambda = share / (1 - share) * directions.information

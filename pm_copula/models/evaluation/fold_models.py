@@ -159,7 +159,9 @@ def _with_priors_of(others: Any, whole: Any, source: InMemory, group: Index) -> 
     varies = rest.scatter.diagonal()[design.size + fitted.kept] > 0
     # A feature that varies only within the group has no other variance to shrink towards.
     variances = least_squares(design, fitted.moments, fitted.kept).variances
-    shrinkage = least_squares(design, rest, fitted.kept[varies]).shrinkage(design.label_size)
+    shrinkage = least_squares(design, rest, fitted.kept[varies]).shrinkage(
+        design.label_size, bool(design.basis)
+    )
     variances[varies] = shrinkage.variances
     shrinkage = replace(shrinkage, variances=variances)
     posterior = least_squares(design, fitted.moments, fitted.kept).shrunk(shrinkage)

@@ -12,7 +12,6 @@ from pm_copula.closed_form.calibration.folds import TUNING_ROWS
 from pm_copula.closed_form.core.arrays import log
 from pm_copula.closed_form.linear.basis import Basis
 from pm_copula.closed_form.linear.conjugate import ConjugatePrior
-from pm_copula.closed_form.linear.least_squares import ROWS_PER_FEATURE
 from pm_copula.data.limits import check_count, check_size
 from pm_copula.data.schema import Schema
 from pm_copula.data.source import InMemory, Source
@@ -39,6 +38,8 @@ MAX_KNOTS = 30
 OUTER_KNOTS = (0.025, 0.975)
 # From this many classes x features², half as many rows are held out.
 COSTLY_ROW = 1e6
+# By the usual rule of thumb, so many rows a feature leave the estimates little error.
+ROWS_PER_FEATURE = 10
 
 
 class MBI(Model):
@@ -82,7 +83,7 @@ class MBI(Model):
         folds = linear_folds(density, source, training, fitted)
         density = replace(density, design_effect=training.sampling.design_effect)
         rows = density.estimate.moments.count / density.design_effect
-        trusted = rows >= ROWS_PER_FEATURE[1] * len(density.estimate.kept)
+        trusted = rows >= ROWS_PER_FEATURE * len(density.estimate.kept)
         return calibrated(Fit(density, labels), training, folds, None, False, trusted)
 
     @property

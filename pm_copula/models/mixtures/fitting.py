@@ -113,7 +113,7 @@ class Learner:
         seen = Presence.of(training.rows.features, training.classes, classes).known
         known = np.pad(seen, ((0, 0), (0, 1)), constant_values=True)[:, scores.source]
         return Training.of(
-            own_cases(scores, training.rows), training.weighted, known, scores.column
+            own_cases(scores, training.rows), training.weighted, known, scores.column, scores.source
         )
 
     def runs(self, components: int) -> em.Runs:

@@ -41,6 +41,8 @@ RIDGE_COST = 0.2
 LEAST_WEIGHT = 0.05
 # A mixture is worth its cost if it gains so many nats a row in the features' loss.
 LEAST_ROW_GAIN = 0.01
+# Of marginals whose losses lie within so many nats a row, those that fit the features best win.
+TIE = 0.002
 # For rows that are too few to hold any out.
 CAUTIOUS = 8.0, 0.55
 
@@ -133,7 +135,10 @@ class Search:
     def single(self) -> Choice:
         """Choose the best setting of one component."""
         names = list(self.mixtures.marginals)[: 1 if is_costly(self.training) else None]
-        return least([self._descended([name], [1]) for name in names])
+        each = [self._descended([name], [1]) for name in names]
+        tied = min(choice.loss.total for choice in each) + TIE * self.rows
+        each = [choice for choice in each if choice.loss.total <= tied]
+        return min(each, key=lambda choice: round(choice.loss.of_features, 3))
 
     def several(self, first: str) -> Choice | None:
         """Choose the best setting of several components, from the marginals named ``first``."""

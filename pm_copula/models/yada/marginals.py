@@ -72,7 +72,9 @@ class Marginals:
         presence = Presence.of(self.training.rows.features, self.training.classes, classes)
         if (classes > 1 and presence.known.all()) or (classes == 1 and self.flagged.any()):
             names.append(OWN)
-        if layout.has_atoms.sum() > MOST_DRAWN and OWN in names:
+        if (
+            layout.has_atoms & ~self.flagged[self.coding.source]
+        ).sum() > MOST_DRAWN and OWN in names:
             names = [OWN]  # mean scores stand for intervals only where those are the class's own
         return {name: partial(self.scores, name) for name in ([OWN] if components == 1 else names)}
 

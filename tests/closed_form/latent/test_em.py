@@ -22,7 +22,8 @@ def training(scores, classes=None, weight=None, person=None, box=None, flags=Non
     rows = Weighted(classes, *(ones if part is None else part for part in (weight, person)), key)
     flags = np.zeros((count, 0)) if flags is None else flags
     known = np.ones((classes.max() + 1, scores.shape[1]), bool)
-    return Training.of(Cases(scores, flags, ones, box), rows, known, np.zeros(flags.shape[1], int))
+    columns = np.zeros(flags.shape[1], int), np.arange(scores.shape[1])
+    return Training.of(Cases(scores, flags, ones, box), rows, known, *columns)
 
 
 def one(rows, sweeps=60):

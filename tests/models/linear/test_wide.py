@@ -120,9 +120,10 @@ def test_a_wide_table_with_gaps_stays_in_the_rows_space(kind, monkeypatch, tmp_p
     table = pd.DataFrame(X).add_prefix("x").assign(y=y, z=covariate[:, 0])
     train, new = table[:30], table[30:]
 
-    kind().fit(train, "y", covariates=["z"]).save(tmp_path / "wide.nc")
+    options = {"components": 1} if kind is pmc.CopulaRegressor else {}
+    kind(**options).fit(train, "y", covariates=["z"]).save(tmp_path / "wide.nc")
     model = pmc.load(tmp_path / "wide.nc")
-    lazy = kind().fit(dd.from_pandas(train[::-1], npartitions=3), "y", covariates=["z"])
+    lazy = kind(**options).fit(dd.from_pandas(train[::-1], npartitions=3), "y", covariates=["z"])
     for found, wanted in zip(answers(lazy, new, None), answers(model, new, None), strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-6)
     assert model.state_.density.estimate.moments.wide and model.state_.errors

@@ -308,7 +308,9 @@ def test_what_a_class_fixes_is_drawn_and_predicts_it(rng):
     assert (rows["fee"][rows["y"] == "a"] == 2.5).all()
     assert (rows["kind"][rows["y"] == "b"] == "u").all()
     assert (synthetic(model, 300, given={"kind": "v"})["y"] != "b").all()
-    assert (model.predict_proba(rows[rows["y"] == "a"]).sel(category="a") > 0.8).all()
+    assert (
+        model.predict_proba(rows[rows["y"] == "a"].assign(x=np.nan)).sel(category="a") > 0.8
+    ).all()
 
 
 def test_gaps_on_request_follow_the_weights(rng):

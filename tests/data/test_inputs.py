@@ -78,6 +78,7 @@ def test_y_is_aligned_by_index_and_never_becomes_a_feature(kind, table):
         kind().fit(table[["a", "b"]], table["y"].to_numpy()[1:])
 
 
+@pytest.mark.slow
 def test_every_kind_of_table_gives_the_same_answers(kind, table):
     table = table.assign(
         c=np.where(np.arange(N) % 3, "u", "v"), b=table["b"].mask(table.index == 3)
@@ -350,6 +351,7 @@ def test_labels_come_back_as_given(kind, table, labels, tmp_path):
         kind().fit(table.assign(y=["no", "No ", "yes"] * (N // 3)), "y")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "names",
     [["a/b", "größe in m", "a_b"], [3, 1, 2], ["obs", "chain", "label"], ["draw", 0, "category"]],

@@ -110,6 +110,7 @@ def test_a_new_class_stays_in_an_imputed_table():
     assert imputed["y"].tolist() in (["maybe", "no"], ["maybe", "yes"])
 
 
+@pytest.mark.slow
 @each_model
 def test_columnar_tables_give_the_same_answers(kind):
     table = table_for(kind, c=pd.Categorical(["u", "v", "w"] * (N // 3)), day=DAYS)

@@ -179,6 +179,7 @@ def shifted():
     return fitted, new, label, idata
 
 
+@pytest.mark.slow
 def test_a_shifted_mix_is_recovered_where_counting_is_biased(shifted):
     fitted, new, _, idata = shifted
     low, high = idata.posterior["share"].quantile([0.025, 0.975], ("chain", "draw"))

@@ -93,6 +93,7 @@ def test_the_density_of_a_feature_integrates_to_one(kind, table):
     assert integrate.trapezoid(density, x) == pytest.approx(1, abs=5e-3)
 
 
+@pytest.mark.slow
 @each_model
 @few
 @given(table=tables(), scale=st.sampled_from([1e-5, 3.0, 1e7]))
@@ -121,6 +122,7 @@ def test_order_units_and_names_change_nothing(kind, table, scale):
     )
 
 
+@pytest.mark.slow
 @each_model
 @few
 @given(table=tables())

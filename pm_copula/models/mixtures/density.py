@@ -139,8 +139,8 @@ class MixtureDensity:
             reading, classes = self.scores.read(part), range(len(self.mixtures))
             if all(_is_empty(reading(k).cases) for k in classes):
                 raise ValueError(NO_ROWS_IN_RANGE)
-            # Only one component can take its intervals more exactly than one at a time.
-            is_better = exact and reading(0).cases.box and min(map(len, self.mixtures)) == 1
+            # A mixture may take its intervals more exactly than one at a time.
+            is_better = exact and reading(0).cases.box
             if is_better or self._of_given or any(_is_empty(reading(k).cases) for k in classes):
                 return np.column_stack([self.in_class(reading(k), k) for k in classes])
             return self.by_tails([reading(k) for k in classes])(self.mixtures[0].df)

@@ -58,6 +58,7 @@ def documented():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("k", "strength", "counts", "mean", "largest"), documented())
 def test_documented_accuracy(k, strength, counts, mean, largest):
     found = errors(k, strength, counts)

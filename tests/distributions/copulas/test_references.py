@@ -28,6 +28,7 @@ def copula(name, *args, **kwargs):
 PAIRS = [(name, 2.5, turn) for name in ("Clayton", "Gumbel", "Joe") for turn in (0, 90, 180, 270)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "parameter", "rotation"),
     [*PAIRS, ("Frank", 4, 0), ("Frank", -4, 0), ("StudentT", -0.6, 0)],
@@ -85,6 +86,7 @@ def t_box(lower, upper, rho, nu):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nu", [2.5, 8, np.inf])
 @pytest.mark.parametrize(
     ("lower", "upper", "rho", "error"),
@@ -201,6 +203,7 @@ def test_independence_itself_and_many_columns(name):
     assert np.isfinite(pm.logp(dependent, x).eval()).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "arguments", "low", "high"),
     [

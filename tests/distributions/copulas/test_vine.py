@@ -263,6 +263,7 @@ class TestDraws:
         features = np.hstack([u, abs(u - 0.5)])
         assert abs(np.corrcoef(features.T) - np.eye(10)).max() < 4 / np.sqrt(len(u))
 
+    @pytest.mark.slow
     def test_point_masses_come_as_often_as_logp_says(self):
         """A continuous vine cut into cells fails this, by a chi-squared of thousands."""
         marginals = [pm.Bernoulli.dist(p) for p in (0.3, 0.5, 0.6, 0.4)]

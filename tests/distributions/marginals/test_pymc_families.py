@@ -322,6 +322,7 @@ def test_logp_and_gradient(name, interpreted, finite_differences):
     np.testing.assert_allclose(found, expected, rtol=2e-5, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_draws(name, interpreted):
     case, count = CASES[name], 3000

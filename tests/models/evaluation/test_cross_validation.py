@@ -29,6 +29,7 @@ def refitted(model, frame, label, fold, variances=None, covariates=None, **optio
     return pd.concat(parts).loc[frame.index].fillna(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prior", ["auto", "flat"])
 @pytest.mark.parametrize("cv", ["loo", 4])
 @pytest.mark.parametrize("basis", [None, "linear", "polynomial", "spline"])
@@ -63,6 +64,7 @@ def test_a_test_rows_label_never_reaches_its_own_prediction(birds, model):
     np.testing.assert_allclose(first[fold == 0], second[fold == 0], atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("label", ["species", "body_mass_g"])
 def test_grouped_leave_one_out_is_close_to_refitting(penguins, monkeypatch, label):
     model, frame = (

@@ -111,6 +111,7 @@ def test_filled_cells_err_as_little_as_the_noise_and_by_as_much_as_is_claimed():
     np.testing.assert_allclose(4 * other.unseen[::-1] / units**2, unseen, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_wide_table_with_gaps_stays_in_the_rows_space(kind, monkeypatch, tmp_path):
     monkeypatch.setattr(low_rank, "MOST_FULL_COLUMNS", 50)

@@ -232,6 +232,7 @@ def test_a_mixture_keeps_the_marginals():
     np.testing.assert_allclose(model.implied_correlation()[:3, :3], real, atol=0.06)
 
 
+@pytest.mark.slow
 def test_a_level_sets_a_number_also_among_300():
     rng = np.random.default_rng(0)
     tier = rng.integers(5, size=2000)
@@ -320,6 +321,7 @@ def awkward(name):
     return table.mask((rng.random(table.shape) < 0.2) & (table.index.values[:, None] % 4 == 1))
 
 
+@pytest.mark.slow
 @each_model
 @pytest.mark.parametrize("name", ["levels alone", "wide", "of every kind"])
 def test_mixtures_of_awkward_tables_answer_every_question(kind, name):

@@ -100,6 +100,7 @@ def test_a_mixed_density_sums_and_integrates_to_one(mixed):
     assert mass == pytest.approx(1, abs=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("columns", "rho", "method", "summary", "error"),
     [
@@ -336,6 +337,7 @@ def test_implied_correlation_is_that_of_the_draws():
     )
 
 
+@pytest.mark.slow
 def test_posterior_of_the_correlation_has_the_sampling_spread():
     def table(seed):
         z = latent(400, seed)

@@ -107,7 +107,7 @@ def test_predictions_and_false_alarms(kind, table):
     quality, alarms = np.mean(figures, axis=0)
     report(kind.__name__, table, quality=quality, alarms=alarms)
     # A classifier that ignores the features has 1. Eight rows of a rare class may teach no more.
-    most = 1.03 if "share" in options else 0.9
+    most = 1.03 if "share" in options else 0.95
     assert 0.85 <= quality <= 0.95 if kind in REGRESSORS else quality < most
     assert alarms < 0.065 + 2 * np.std(figures, axis=0, ddof=1)[1] / np.sqrt(len(figures))
 

@@ -16,7 +16,7 @@ from scipy.special import digamma, multigammaln
 from pm_copula.closed_form.core import low_rank
 from pm_copula.closed_form.core.arrays import Array, divide
 from pm_copula.closed_form.core.gaussian import Gaussian
-from pm_copula.closed_form.core.low_rank import Symmetric
+from pm_copula.closed_form.core.low_rank import LowRank, Symmetric
 from pm_copula.closed_form.core.moments import Moments
 from pm_copula.closed_form.linear.conjugate import (
     COLLINEAR,
@@ -148,7 +148,7 @@ class LeastSquares:
     def shrinkage(self, effects: int, of_target: bool = False) -> Shrinkage:
         """Choose the default prior by the evidence; the first ``effects`` regressors are shrunk.
 
-        Effects ``of_target``, in complete rows, may be shrunk further.
+        Effects ``of_target``, in complete rows or a wide table, may be shrunk further.
         """
         standardised = low_rank.rescaled(self.residual, self.variances**-0.5)
         eigenvalues = _as_if_complete(standardised, self.df if isinstance(self.df, int) else 0)
@@ -176,9 +176,13 @@ class LeastSquares:
 
     def _noise_share(self, prior: Shrinkage, noise: Gaussian, effects: EffectDirections) -> float:
         """Estimate the share of the effects that is noise, by generalised cross-validation."""
-        fitted = len(prior.variances) - noise.precision_diagonal @ self.prior_scatter(prior)
-        leverage = np.clip(fitted / max(self.df, 1), 0, MOST_LEVERAGE)
-        return float(divide(effects.rank * leverage / (1 - leverage), effects.signal.sum(), 1.0))
+        precision, df = noise.precision_diagonal, max(self.df, 1)
+        # A wide table keeps apart the scatter that its gaps hide, which no row was fitted to.
+        hidden = precision @ self.residual.ridge if isinstance(self.residual, LowRank) else 0.0
+        fitted = len(precision) - precision @ self.prior_scatter(prior) - hidden
+        leverage = np.clip(fitted / df, 0, MOST_LEVERAGE)
+        distance = leverage / (1 - leverage) + hidden / df
+        return float(divide(effects.rank * distance, effects.signal.sum(), 1.0))
 
     def effect_directions(self, effects: int, noise: Gaussian) -> EffectDirections:
         """Resolve the first regressors' effects into directions that ``noise`` keeps apart."""

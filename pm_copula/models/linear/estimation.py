@@ -100,7 +100,8 @@ class Estimate:
         """Combine sufficient statistics with a prior."""
         if prior == "auto":
             fit, kept = statistics.regression(design)
-            shrinkage = fit.shrinkage(design.label_size, bool(design.basis) and statistics.complete)
+            is_known = statistics.complete or statistics.moments.wide
+            shrinkage = fit.shrinkage(design.label_size, bool(design.basis) and is_known)
             posterior = _neutral(design, fit.shrunk(shrinkage), statistics.presence, kept)
             return cls(*statistics, kept, posterior, shrinkage)
         kept = np.arange(len(design.feature_coding.source))

@@ -74,8 +74,8 @@ class Model(ABC):
             The classes or targets. Only ``YADA`` can do without.
         covariates : column names or table, optional
             What affects the features and is always known. Named columns are not features.
-        obs_cov : array_like or AR1, optional
-            The known covariance between rows: variances, a matrix or ``AR1(rho)``.
+        obs_cov : array_like, AR1 or Exchangeable, optional
+            The known covariance between rows: variances, a matrix or a structure.
         groups : column name or array_like, optional
             Each row's unit, such as its patient or school. A unit's rows are held out together,
             and intervals of parameters count units. Without it, units are looked for.
@@ -185,7 +185,7 @@ class Model(ABC):
             ``.dist()``, a frozen SciPy distribution, or posterior draws.
         covariates : column names or table, optional
             By default, the columns of ``X`` that were covariates in ``fit``.
-        obs_cov : array_like or AR1, optional
+        obs_cov : array_like, AR1 or Exchangeable, optional
             Each row uses only its own variance.
         grid : int or array_like, optional
             The targets at which to give densities, or their number. Given targets are also the

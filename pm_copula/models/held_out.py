@@ -112,7 +112,7 @@ class HeldOut:
         power = power or best_power(candidates, weight)
         losses = weight * (candidates.losses(power) - of_features * candidates.at_truth)
         total = losses.sum() + distrust(power)
-        return Loss(total, power, np.bincount(unit, losses), -weight @ candidates.at_truth)
+        return Loss(total, power, np.bincount(unit, losses), -float(weight @ candidates.at_truth))
 
     def mean_power(self, tables: Sequence[Array], best: Loss) -> float:
         """Return the power of the temperature's posterior mean."""

@@ -100,7 +100,7 @@ class ObservedTable:
         schema = self.query.fit.schema
         features, context = _arrays(_query(self.query.fit, table, None, None).rows)
         if schema.covariates and not np.array_equal(
-            context[:, :-1], fixed_value(self.context)[:, :-1], equal_nan=True
+            context[:, :-1], np.asarray(fixed_value(self.context))[:, :-1], equal_nan=True
         ):
             raise ValueError("The new rows have other covariates. To change those, use a pm.Data.")
         return features

@@ -52,7 +52,13 @@ class FittedRV(SymbolicRandomVariable):
         super().__init__(*args, **kwargs)
 
     @classmethod
-    def rv_op(cls, marginal: ColumnMarginal, *, size: Any = None, rng: Any = None) -> Tensor:
+    def rv_op(
+        cls,
+        marginal: ColumnMarginal | tuple[ColumnMarginal, ...],
+        *,
+        size: Any = None,
+        rng: Any = None,
+    ) -> Tensor:
         """Build the variable."""
         law = Tabulated.of(marginal)
         rng = pytensor.shared(np.random.default_rng()) if rng is None else rng

@@ -50,6 +50,7 @@ def row_model(density: LinearDensity, label: Tensor, covariates: Sequence[Tensor
 
 def target_curves(density: LinearDensity) -> TargetCurves:
     """Return the density of rows as a function of their targets."""
+    assert density.design.basis is not None
     parameters = density.design.basis, density.basis_centre, density.predictive.df
     return TargetCurves(partial(_forms, density), partial(of_quadratic_forms, *parameters))
 

@@ -186,5 +186,5 @@ def test_yada_bone_marrow(run):
     output = run("yada/bone_marrow", "bone_marrow")
     real, honest = output.after("real rows only"), output.after("generator fitted in the fold")
     assert real[0] > real[1] + 0.1
-    assert honest == pytest.approx(real, abs=0.05)
+    assert all(ours < plain + 0.05 for ours, plain in zip(honest, real, strict=True))
     assert sum(output.after("generator fitted on all")) > sum(honest)

@@ -63,7 +63,10 @@ def assert_answers(model, rows, expected):
     noise = {"obs_cov": expected.get("obs_cov")}
     closed_form = model.predict(rows, draws=0, **noise).closed_form
     posterior = closed_form["log_probability" if "category" in closed_form.dims else "mean"]
-    np.testing.assert_allclose(posterior, expected["posterior"], rtol=1e-9, atol=1e-9)
+    # A mixture tabulates its likelihood of targets in single precision, which NumPy rounds its way.
+    is_tabulated = model.state_.schema.has_target and getattr(model.state_.density, "setting", None)
+    rtol = 1e-6 if is_tabulated else 1e-9
+    np.testing.assert_allclose(posterior, expected["posterior"], rtol=rtol, atol=1e-9)
     np.testing.assert_allclose(model.log_density(rows, **noise), expected["log_density"], rtol=1e-9)
     p_value = model.confidence(rows, **noise)["p_value"]
     np.testing.assert_allclose(p_value, expected["p_value"], rtol=1e-9)

@@ -104,7 +104,8 @@ class ShrunkRows(NamedTuple):
         log_ratio = pt.switch(is_changed, own - seen - shrink, 0.0).sum(-1) - (nu * shrink)[..., 0]
 
         def as_t(u: Tensor) -> Tensor:
-            return pt.switch(pt.isinf(u), u, pt.sqrt(nu) * pt.switch(pt.isinf(u), 0.0, u))
+            # PyTensor would move the product inside a switch to 0, and the slope in ν would be NaN.
+            return pt.switch(pt.isinf(u), u, pt.sqrt(nu) * pt.switch(pt.isinf(u), 1.0, u))
 
         lower = as_t(lower)
         return cls(lower, lower if scores.is_complete else as_t(upper), shrink, log_ratio)

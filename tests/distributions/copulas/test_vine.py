@@ -231,7 +231,8 @@ class TestDensity:
             boxes = [float(log_box(each, 0.5)) for each in corners]
         np.testing.assert_allclose(pm.logp(copula, corners).eval(), densities, rtol=1e-9)
         found = np.log(pmc.probability(copula, corners, corners + 0.5).eval())
-        np.testing.assert_allclose(found, np.where(np.exp(boxes), boxes, -np.inf), atol=1e-6)
+        # The least probabilities are subnormal floats, or zero.
+        np.testing.assert_allclose(found, np.log(np.exp(boxes)), atol=1e-6)
 
     def test_gaps_are_sums_and_integrals(self):
         grid, step = np.linspace(-8, 8, 801, retstep=True)

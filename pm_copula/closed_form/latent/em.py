@@ -39,6 +39,9 @@ FLAG_LENGTH = 1.2
 START_BLUR = 0.25
 # The runs themselves go by a light prior, whichever is chosen for their result.
 LIGHT_BORROWING = 0.3
+# Hidden scores are drawn under Fraley and Raftery's prior. Under less, the variance of a column
+# that a component has hardly seen would wander off.
+DRAWING_BORROWING = 1.0
 # Where a component holds only one value of a column, nothing else holds its mean: a normal prior
 # with a deviation of 2.
 MEAN_PRIOR_ROWS = 0.25
@@ -417,7 +420,8 @@ class _Chain:
     def redraw(self, points: Array, component: Index, last: ComponentSums, sweep: int) -> None:
         """Draw the parameters, and then each hidden score given the rest of its row."""
         training = self.training
-        mean, precision = self._drawn(last.estimate(self._prior), sweep)
+        prior = self._prior._replace(borrowing=DRAWING_BORROWING)
+        mean, precision = self._drawn(last.estimate(prior), sweep)
         component = component + len(self.owner) * np.arange(self.runs)[:, None]
         centre = mean[component]
         points -= centre

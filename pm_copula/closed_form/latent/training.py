@@ -138,9 +138,14 @@ class Training:
         ]
 
     @cached_property
+    def present(self) -> Array:
+        """The share of each column's cells that are not missing."""
+        return (~np.isnan(self.scores)).mean(axis=0)
+
+    @cached_property
     def information(self) -> float:
         """The least share that the rows reveal of any column's scores."""
-        return float((self.resolved * (~np.isnan(self.scores)).mean(axis=0)).min(initial=1))
+        return float((self.resolved * self.present).min(initial=1))
 
 
 def uniform(keys: Array, streams: list[int] | Index) -> Array:

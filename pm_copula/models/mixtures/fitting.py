@@ -125,7 +125,7 @@ class Learner:
     def _one(self) -> em.Runs:
         training, (_, sweeps, cells) = self._arranged, self.thoroughness
         affordable = cells / _sweep_cells(training, 1)
-        wanted = min(MOST_SWEEPS, sweeps / max(training.information, 0.01) ** 3)
+        wanted = _wanted_sweeps(sweeps, training.information)
         # However long the table, a chain that is cut too short leaves the correlations too weak.
         is_slow = training.information < SLOW_BELOW and len(training.columns) <= MOST_DRAWN
         sweeps = int(max(min(wanted, affordable), sweeps if is_slow else LEAST_SWEEPS))
@@ -144,7 +144,9 @@ class Learner:
         most = MOST_AVERAGED_TARGETS if self.training.schema.has_target else MOST_AVERAGED
         runs = int(np.clip(most // sizes.max(), SEARCHING.runs, runs))
         affordable = cells / _sweep_cells(training, runs)
-        effort = em.Effort(runs, EM_STEPS, int(np.clip(affordable, min(2, sweeps), sweeps)))
+        # The gaps start as one component filled them, which knows no curve.
+        wanted = _wanted_sweeps(sweeps, training.present.min(initial=1))
+        effort = em.Effort(runs, EM_STEPS, int(np.clip(affordable, min(2, sweeps), wanted)))
         start = self._runs.get(1) or replace(self, thoroughness=SEARCHING, _runs={}).runs(1)
         subspace = None
         if len(training.columns) > MOST_FULL:
@@ -170,6 +172,10 @@ class Learner:
         sums = source.reduce(partial(_class_moments, self.scores))
         self._runs[1] = self.runs(1).with_moments(sums)
         return replace(self.density(setting), design_effect=self.training.sampling.design_effect)
+
+
+def _wanted_sweeps(sweeps: int, revealed: float) -> float:
+    return min(MOST_SWEEPS, sweeps / max(revealed, 0.01) ** 3)
 
 
 def _sweep_cells(training: Training, runs: int) -> int:

@@ -21,6 +21,9 @@ from pm_copula.models.training import TrainingRows
 OWN = "each class's own"
 SHARED = "shared"
 NORMAL = "plain"
+# A class or a component may have scores wider than the standard normal's, under which a power tail
+# would leave the values no variance.
+SHARED_TAILS = "exponential", "exponential"
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,8 @@ class Marginals:
         marginals = ClassMarginals.fit(
             layout, counts if name == OWN else counts.pooled(), smoothing
         )
-        marginals = marginals.with_tails(self.tails) if self.tails else marginals
+        tails = self.tails or (SHARED_TAILS if name == SHARED and smoothing == "local" else None)
+        marginals = marginals.with_tails(tails) if tails else marginals
         return CopulaScores(source.schema, self.coding, marginals, self.flagged & (name != OWN))
 
     def options(self, components: int | None) -> Mapping[str, Callable[[Source], CopulaScores]]:

@@ -60,8 +60,8 @@ class YADA(Classifier):
         With ``"auto"``, held-out rows choose them, and a table that one copula fits gets one.
     tails : str or pair of str, optional
         The left and right tails beyond the data: ``"gaussian"``, ``"exponential"``,
-        ``"lognormal"`` or ``"power"``. By default kernel estimates have the last, and empirical
-        marginals the first.
+        ``"lognormal"`` or ``"power"``. By default empirical marginals have the first, a class's
+        own kernel estimates the last, and shared ones the second.
     method : {"likelihood", "mahalanobis", "ensemble"}, default "likelihood"
         What the classes are weighed by: their density, the distance of the normal scores, or the
         votes of random subsets of the features.

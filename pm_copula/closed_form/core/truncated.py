@@ -16,6 +16,9 @@ LEAST_SHARE = 1e-15
 EXPONENTIAL_FROM = -50
 # Keeps the precision of a narrow interval finite.
 LEAST_VARIANCE = 1e-8
+# The plain formulas serve intervals within so many deviations, that hold this share of their tail.
+PLAIN_REACH = 20
+PLAIN_SHARE = 1e-3
 # Quadrature stops where the density is exp(-REACH² / 2) of its peak, which is 1.5e-8.
 REACH = 6
 # Enough for the fourth moment of a whole normal over that reach.
@@ -30,15 +33,24 @@ class IntervalMoments(NamedTuple):
     variance: Array
 
 
-def moments_below(upper: Array) -> IntervalMoments:
-    """Return the mass, mean and variance of the line below each end, at half the usual cost."""
-    upper = upper.clip(1 - FAR, FAR)
-    log_mass = log_ndtr(upper)
-    mean = np.minimum(-np.exp(normal_logpdf(upper) - log_mass), upper)
-    variance = 1 + (upper - mean) * mean
-    if (far := upper < EXPONENTIAL_FROM).any():
-        variance[far] = upper[far] ** -2
-    return IntervalMoments(log_mass, mean, variance.clip(LEAST_VARIANCE, 1))
+def moments_within(lower: Array, upper: Array) -> IntervalMoments:
+    """Return the mass, mean and variance, by the plain formulas wherever they keep their digits."""
+    low, high = (end.clip(-PLAIN_REACH - REACH, PLAIN_REACH + REACH) for end in (lower, upper))
+    far, near = np.minimum(low, -high), np.minimum(high, -low)
+    below = ndtr(near)
+    mass = below - ndtr(far)
+    is_hard = (mass < PLAIN_SHARE * below) | (near < -PLAIN_REACH)
+    mass[is_hard] = 1
+    scale = 1 / (np.sqrt(2 * np.pi) * mass)
+    at_far, at_near = (scale * np.exp(-0.5 * end * end) for end in (far, near))
+    mean = at_far - at_near
+    variance = (1 + far * at_far - near * at_near - mean * mean).clip(LEAST_VARIANCE, 1)
+    found = IntervalMoments(np.log(mass), np.copysign(mean, low + high), variance)
+    if is_hard.any():
+        exact = Interval.of(lower[is_hard], upper[is_hard]).moments()
+        for whole, part in zip(found, exact, strict=True):
+            whole[is_hard] = part
+    return found
 
 
 class IntervalShape(NamedTuple):

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pm_copula.closed_form.core.arrays import Array, Index, blocks, divide
+from pm_copula.closed_form.core.arrays import Array, Index, Mask, blocks, divide
 from pm_copula.closed_form.core.moments import Moments
 from pm_copula.closed_form.core.truncated import quantile_within
 from pm_copula.closed_form.latent.mixture import Mixture, column_totals
@@ -91,7 +91,8 @@ class Components(NamedTuple):
 class ComponentSums:
     """Sums over the rows of each of ``(runs, components)``, where ``owner`` is a component's class.
 
-    ``blur`` is added to every variance, and ``anchored`` marks the means that have a prior.
+    ``blur`` is added to every variance, and ``anchored`` marks the means that have a prior. The
+    ``averaged`` columns hold mean scores, which lack part of their unit variance.
     """
 
     owner: Index
@@ -103,8 +104,9 @@ class ComponentSums:
     column: Index
     blur: Array
     anchored: Array
+    averaged: Mask
 
-    def averaged(self) -> "ComponentSums":
+    def joined(self) -> "ComponentSums":
         """Join the runs of one component a class into their mean."""
         names = "count", "people", "mean", "scatter", "hits"
         return replace(self, **{name: getattr(self, name).mean(axis=0)[None] for name in names})
@@ -115,15 +117,16 @@ class ComponentSums:
         count = self.count + 1e-9
         df = (count - 1).clip(min=0)[..., None, None]
         total = df.sum(axis=1, keepdims=True)
+        scatter = self._standardised(df) if self.averaged.any() else self.scatter
         # A trace of standard scores fades as the rows grow, and carries the tiniest tables.
         trace = 1 / (1 + total) ** 2
-        pooled = (self.scatter.sum(axis=1, keepdims=True) + trace * np.eye(rank)) / (total + trace)
+        pooled = (scatter.sum(axis=1, keepdims=True) + trace * np.eye(rank)) / (total + trace)
         borrowed = prior.borrowing * (rank + 2)
         # A component of hardly any rows has no spread of its own to go by.
         borrowed = np.maximum(borrowed, LEAST_PEOPLE - self.people[..., None, None])
         rows_each = max(1.0, self.count.sum() / self.people.sum())
         borrowed = borrowed * rows_each
-        covariance = self.scatter + borrowed * pooled
+        covariance = scatter + borrowed * pooled
         covariance *= (1 - prior.ridge) / (df + borrowed)
         variances = np.einsum("...ii->...i", covariance)
         variances += prior.ridge * np.einsum("...ii->...i", pooled) + self.blur + LEAST_VARIANCE
@@ -138,6 +141,16 @@ class ComponentSums:
         log_weight = np.where(weight > 0, np.log(weight.clip(min=1e-300)), DROPPED)
         behind = np.minimum(df + borrowed, total + 1)[..., 0, 0] / (1 - prior.ridge)
         return Components(log_weight, mean, covariance, self._log_shares(), count, behind)
+
+    def _standardised(self, df: Array) -> Array:
+        """Return the scatter with the correlations of mean scores in place of their covariances.
+
+        One row of independent scores carries a column that hardly varies.
+        """
+        scatter = self.scatter + np.diag(self.averaged)
+        variances = np.einsum("...ii->...i", scatter)
+        scale = np.sqrt(np.where(self.averaged, df[..., 0] / variances.clip(min=1), 1))
+        return scatter * scale[..., None] * scale[..., None, :]
 
     def _log_shares(self) -> Array:
         """Smooth the shares of levels by half a row a level among all components, or by more.
@@ -262,7 +275,9 @@ def many_components(one: Runs, sizes: Index, effort: Effort, subspace: Subspace 
         points = subspace.projected(points)
         rounding = training.rounding @ subspace.basis**2
         inner = replace(training, scores=points, lower=points, upper=points, rounding=rounding)
-        inner = replace(inner, resolved=np.ones(len(rounding)))
+        inner = replace(
+            inner, resolved=np.ones(len(rounding)), averaged=np.zeros(len(rounding), bool)
+        )
     owner = np.arange(len(sizes)).repeat(sizes[training.labels])
     chain = _Chain(inner, owner, effort.runs)
     blur = inner.rounding + START_BLUR * (1 - inner.resolved)
@@ -315,7 +330,7 @@ class _Chain:
         self, count: Array, people: Array, mean: Array, scatter: Array, hits: Array
     ) -> ComponentSums:
         training = self.training
-        rest = training.column, training.rounding, training.resolved < 1
+        rest = training.column, training.rounding, training.resolved < 1, training.averaged
         return ComponentSums(self.owner, count, people, mean, scatter, hits, *rest)
 
     def of_classes(self, points: Array) -> ComponentSums:

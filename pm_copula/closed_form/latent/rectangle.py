@@ -16,7 +16,7 @@ import numpy as np
 
 from pm_copula.closed_form.core.arrays import Array, blocks
 from pm_copula.closed_form.core.gaussian import Gaussian
-from pm_copula.closed_form.core.truncated import NODES, Interval, IntervalMoments, moments_below
+from pm_copula.closed_form.core.truncated import NODES, Interval, IntervalMoments, moments_within
 from pm_copula.closed_form.marginals.tail_models import normal_logpdf
 
 # What further sweeps would change is less than the error of the method itself.
@@ -58,7 +58,7 @@ def log_probability(covariance: Array, lower: Array, upper: Array) -> Array:
         # Put the side itself in, and find the term that gives the same moments.
         low[i] = (lower[:, i] - centre) / sd
         high[i] = (upper[:, i] - centre) / sd
-        within = Interval.of(low[i], high[i]).moments()
+        within = moments_within(low[i], high[i])
         new_mean = centre + sd * within.mean
         new_variance = variance * within.variance
         more_precision = 1 / new_variance - 1 / variance - precision[i]
@@ -164,20 +164,17 @@ def sequential_log_density(
 
 def _conditioned(lower: Array, upper: Array, mean: Array, sd: Array) -> IntervalMoments:
     """Return each cell's log density or mass, and the moments of its standard score."""
-    found = IntervalMoments(*np.zeros((3, *mean.shape)))
-    is_closed = np.isfinite(lower), np.isfinite(upper)
-    found.variance[:] = ~(is_closed[0] | is_closed[1])
-    if len(rows := np.flatnonzero(lower == upper)):
-        score = found.mean[:, rows] = (lower[rows] - mean[:, rows]) / sd[:, rows]
-        found.log_mass[:, rows] = normal_logpdf(score) - np.log(sd[:, rows])
-    if len(rows := np.flatnonzero(is_closed[0] != is_closed[1])):
-        sign = np.where(is_closed[1][rows], 1.0, -1.0)
-        edge = np.where(is_closed[1][rows], upper[rows], lower[rows])
-        below = moments_below(sign * (edge - mean.take(rows, 1)) / sd.take(rows, 1))
-        found.log_mass[:, rows], found.variance[:, rows] = below.log_mass, below.variance
-        found.mean[:, rows] = sign * below.mean
-    if len(rows := np.flatnonzero(is_closed[0] & is_closed[1] & (lower < upper))):
-        ends = ((end[rows] - mean[:, rows]) / sd[:, rows] for end in (lower, upper))
-        for whole, part in zip(found, Interval.of(*ends).moments(), strict=True):
+    is_missing = np.isinf(lower) & np.isinf(upper)
+    is_interval = (lower < upper) & ~is_missing
+    if is_interval.all():
+        return moments_within((lower - mean) / sd, (upper - mean) / sd)
+    is_point = lower == upper
+    score = is_point * (np.where(is_point, lower, 0) - mean) / sd
+    log_density = is_point * (normal_logpdf(score) - np.log(sd))
+    found = IntervalMoments(log_density, score, np.tile(1.0 * is_missing, (len(mean), 1)))
+    if len(rows := np.flatnonzero(is_interval)):
+        mean, sd = mean.take(rows, 1), sd.take(rows, 1)
+        within = moments_within((lower[rows] - mean) / sd, (upper[rows] - mean) / sd)
+        for whole, part in zip(found, within, strict=True):
             whole[:, rows] = part
     return found

@@ -53,6 +53,8 @@ class Training:
         ``(classes, rank)``: whether a class has seen enough of a column to go by its own rows.
     resolved, rounding
         The share of each score's variance that a cell reveals, and what rounding hides of a point.
+    averaged
+        Marks the columns whose intervals are too many to draw, and stand at their mean scores.
     """
 
     scores: Array
@@ -68,6 +70,7 @@ class Training:
     known: Mask
     resolved: Array
     rounding: Array
+    averaged: Mask
     column: Index
     source: Index
 
@@ -97,10 +100,10 @@ class Training:
         resolved = np.ones(len(mean))
         scores = lower = upper = cases.scores[:, columns] * sign
         rounding = _rounding(scores)
+        averaged = np.zeros(len(columns), bool)
         if cases.box and len(cases.box.columns) > MOST_DRAWN:
-            hidden = np.zeros(len(mean))
-            hidden[cases.box.columns] = 1 - cases.box.resolved
-            rounding, cases = hidden[columns], replace(cases, box=None)
+            averaged, cases = np.isin(columns, cases.box.columns), replace(cases, box=None)
+            rounding *= ~averaged
         if cases.box:
             resolved[cases.box.columns] = cases.box.resolved
             mean[cases.box.columns] = 0
@@ -110,7 +113,8 @@ class Training:
             lower, upper = np.minimum(first, second), np.maximum(first, second)
         return cls(
             *(scores, lower, upper, cases.flags, cases.variance, rows, columns, sign, mean, labels),
-            *(known[np.ix_(labels, columns)], resolved[columns], rounding, column, source[columns]),
+            *(known[np.ix_(labels, columns)], resolved[columns], rounding, averaged),
+            *(column, source[columns]),
         )
 
     def __len__(self) -> int:

@@ -160,7 +160,7 @@ class Learner:
         prior = em.Prior(setting.borrowing, setting.ridge)
         if setting.components == 1 and len(runs.statistics.count) > 1:
             states = runs.mixtures(prior, setting.df) if self.thoroughness is FINAL else ()  # type: ignore[assignment]
-            runs = replace(runs, statistics=runs.statistics.averaged())
+            runs = replace(runs, statistics=runs.statistics.joined())
         mixtures = runs.mixtures(prior, setting.df)
         return MixtureDensity(self.scores, mixtures, states, setting, self.training.design_effect)
 

@@ -137,7 +137,7 @@ def _atoms(source: Source) -> Array:
     person = cache(partial(people, cells, sample.group))
 
     def is_several_peoples(value: float) -> bool:
-        return is_shared(sample.label, person(), value)
+        return is_shared(sample.label, person(), sample.group is not None, value)
 
     values = np.union1d(sample.label, label.profile[[0, -1]])
     rows = np.bincount(np.searchsorted(values, sample.label), minlength=len(values)).clip(min=1)

@@ -90,6 +90,11 @@ class TrainingRows:
         return Weighted(self.classes, self.rows.weights, share, self.key)
 
     @property
+    def has_groups(self) -> bool:
+        """Whether the people were declared, and not guessed."""
+        return self.rows.group is not None
+
+    @property
     def design_effect(self) -> float:
         """That of a fit to these rows alone."""
         return 1 + (self.sampling.design_effect - 1) * len(self) / self.sampling.rows

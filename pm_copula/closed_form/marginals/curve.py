@@ -6,7 +6,7 @@ Gregory and Delbourgo (1982). Piecewise rational quadratic interpolation to mono
 Journal of Numerical Analysis 2, 123-130.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -60,6 +60,14 @@ class Curve:
             for name, m in zip(tails, mass.T, strict=True)
         ]
         return Curve(self.knots, self.cdf, self.pdf, np.exp(edges).T / self.pdf[:, [0, -1]], tails)
+
+    def with_short_tails(self) -> "Curve":
+        """Return the curves with exponential tails, whose scale is at most the paper's."""
+        middles = (self.knots[:, 1:] + self.knots[:, :-1]) / 2
+        mean = np.average(middles, axis=1, weights=np.diff(self.cdf), keepdims=True)
+        curve = self.with_tails(("exponential", "exponential"))
+        from_mean = abs(self.knots[:, [0, -1]] - mean)
+        return replace(curve, tail_scale=np.minimum(curve.tail_scale, from_mean))
 
     def evaluate(self, x: ArrayLike, row: ArrayLike = 0) -> tuple[Array, Array, Array]:
         """Return the log density at ``x``, the mass below it and the mass above it."""

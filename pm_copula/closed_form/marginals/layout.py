@@ -89,7 +89,12 @@ class Layout:
 
     @classmethod
     def of(
-        cls, sample: Array, labels: Index, declared: Sequence[Declared], person: Index
+        cls,
+        sample: Array,
+        labels: Index,
+        declared: Sequence[Declared],
+        person: Index,
+        are_groups: bool,
     ) -> tuple["Layout", Array]:
         """Choose the atoms, and the edges of the histograms, from a sample of people's rows."""
         order = np.argsort(labels, kind="stable")
@@ -99,7 +104,9 @@ class Layout:
         for j, column in enumerate(declared):
             classes = [part[j, : part[j].searchsorted(SKIPPED)] for part in by_class]
             pooled = np.concatenate(classes)
-            found = point_masses(classes, column, partial(is_shared, sample[:, j], person))
+            found = point_masses(
+                classes, column, partial(is_shared, sample[:, j], person, are_groups)
+            )
             atoms.append(found)
             commonest.append(np.append((pooled[:, None] == found).sum(axis=0), 0).argmax())
             edges.append(_edges(classes, found))

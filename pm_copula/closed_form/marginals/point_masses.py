@@ -15,7 +15,7 @@ HEAVY_SHARE = 0.2
 # A lighter one is a spike if it is the commonest, and this many times as common as its neighbours.
 SPIKE_SHARE = 0.02
 SPIKE_HEIGHT = 8
-# A value is no single person's if this many people have it, or more rows than a person has.
+# A value is no single person's if this many people have it, or more rows than a guessed one has.
 DIFFERENT_ROWS = 3
 MANY_ROWS = 100
 # Values are on a scale if they are whole steps apart, and span no more than so many.
@@ -62,10 +62,13 @@ def point_masses(
     return values[found | on_bound | (commonest & (column.kind == "mixed"))]
 
 
-def is_shared(column: Array, person: Index, value: float) -> bool:
-    """Tell whether a value belongs to more than a person or two."""
+def is_shared(column: Array, person: Index, are_groups: bool, value: float) -> bool:
+    """Tell whether a value belongs to more than a person or two, or to all of very few groups."""
     having = column == value
-    return having.sum() >= MANY_ROWS or len(np.unique(person[having])) >= DIFFERENT_ROWS
+    people = len(np.unique(person[having]))
+    if are_groups:
+        return people >= min(DIFFERENT_ROWS, len(np.unique(person)))
+    return people >= DIFFERENT_ROWS or having.sum() >= MANY_ROWS
 
 
 def _is_discrete(counts: Array) -> bool:

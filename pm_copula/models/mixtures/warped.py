@@ -47,7 +47,7 @@ class Warps:
         # Bounds belong to YADA's marginals; here every value is just a number.
         declared = [column._replace(bounds=(-np.inf, np.inf)) for column in self.coding.declared]
         values = _coded(self.coding, some.rows)
-        layout, edges = Layout.of(values, 0 * some.classes, declared, some.person)
+        layout, edges = Layout.of(values, 0 * some.classes, declared, some.person, some.has_groups)
         return layout, partial(_counted, self.coding, layout, edges)
 
     def design(self, name: str, source: Source) -> Design:

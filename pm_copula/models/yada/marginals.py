@@ -1,7 +1,7 @@
 """The marginals that YADA may choose among, and their fit."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -21,9 +21,6 @@ from pm_copula.models.training import TrainingRows
 OWN = "each class's own"
 SHARED = "shared"
 NORMAL = "plain"
-# A class or a component may have scores wider than the standard normal's, under which a power tail
-# would leave the values no variance.
-SHARED_TAILS = "exponential", "exponential"
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,9 @@ class Marginals:
     def _counted(self) -> tuple[Layout, Callable[[Rows], Counts], Counts]:
         some = self.training.thinned(TUNING_ROWS)
         values = self.coding.expand(some.rows.features)
-        layout, edges = Layout.of(values, some.classes, self.coding.declared, some.person)
+        layout, edges = Layout.of(
+            values, some.classes, self.coding.declared, some.person, some.has_groups
+        )
         count = partial(_count, self.coding, layout, edges, len(self.source.class_rows))
         counts = self.source.reduce(count)
         return layout.settled(counts), count, counts
@@ -61,8 +60,12 @@ class Marginals:
         marginals = ClassMarginals.fit(
             layout, counts if name == OWN else counts.pooled(), smoothing
         )
-        tails = self.tails or (SHARED_TAILS if name == SHARED and smoothing == "local" else None)
-        marginals = marginals.with_tails(tails) if tails else marginals
+        if self.tails:
+            marginals = marginals.with_tails(self.tails)
+        elif name == SHARED and smoothing == "local" and marginals.curve:
+            # A component may reach far higher scores than a standard normal does, and a long tail
+            # would make absurd values of them.
+            marginals = replace(marginals, curve=marginals.curve.with_short_tails())
         return CopulaScores(source.schema, self.coding, marginals, self.flagged & (name != OWN))
 
     def options(self, components: int | None) -> Mapping[str, Callable[[Source], CopulaScores]]:

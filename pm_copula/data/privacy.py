@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 from scipy.special import pdtrc
 
-from pm_copula.closed_form.calibration.units import LARGEST_CLUMP, people
+from pm_copula.closed_form.calibration.units import LARGEST_CLUMP, USUAL_VISITS, people
 from pm_copula.closed_form.core.arrays import Array, Index, Mask
 from pm_copula.data.column import Column
 
@@ -17,8 +17,7 @@ from pm_copula.data.column import Column
 SEVERAL_PEOPLE = 3
 # A value is rare if at most this share of the rows have it.
 RARE_SHARE = 0.1
-# A column may describe people if its usual value is in so few rows, or in this share of them.
-USUAL_VISITS = 12
+# A column may describe people if its usual value is in few rows, or in this share of them.
 USUAL_SHARE = 1 / 30
 # The chance that strangers who share one rare value are taken for one person by another.
 COINCIDENCE = 0.01

@@ -53,7 +53,8 @@ class TrainingRows:
         # Covariates are conditioned on, so their order in the table flatters nothing.
         has_target = schema.label and not schema.classes
         modelled = np.column_stack([rows.features, rows.label]) if has_target else rows.features
-        points = units.standardised(_nameless(schema, modelled), classes)
+        modelled = _nameless(schema, modelled)
+        points = units.standardised(modelled, classes)
         sampling = Sampling(total, f"{_count(person):,} groups")
         if rows.group is None:
             person = units.joined(person, units.clumps(points, classes))
@@ -62,6 +63,9 @@ class TrainingRows:
             once = values[np.unique(person, return_index=True)[1]]
             alike = units.by_trait(once, numeric)[person]
             position = rows.covariance.position
+            has_levels = [bool(c.levels) and c is not schema.label for c in schema.columns]
+            section = units.sections(values[:, has_levels], classes, position)
+            points = points if section is classes else units.standardised(modelled, section)
             unit = units.whole(alike, units.runs(points, classes, position), position)
             sampling = Sampling(total, _found(len(rows), *map(_count, (person, alike, unit))))
         else:

@@ -190,3 +190,26 @@ def test_the_interval_of_a_class_mix_holds_the_truth_of_panels():
         inside.append(low < new["y"].mean() < high)
     # Two standard errors below 0.9. Counting rows gives 0.4.
     assert np.mean(inside) >= 0.8
+
+
+@pytest.mark.parametrize("kind", [pmc.MBIClassifier, pmc.CopulaClassifier, pmc.YADA])
+@pytest.mark.parametrize("shift", [0, 2])
+def test_the_levels_that_a_table_is_sorted_by_are_learnt(kind, shift):
+    rng = np.random.default_rng(0)
+    site = np.arange(25).repeat(24)
+    chance, level = np.where(rng.random(25) < 0.5, 0.1, 0.9), shift * rng.normal(size=25)
+
+    def table():
+        rows = {"x": rng.normal(level[site]), "y": rng.random(600) < chance[site]}
+        return pd.DataFrame(rows).assign(site=pd.Categorical(site))
+
+    model = kind().fit(table(), "y")
+    assert "held out together" not in repr(model)
+    assert pmc.score(model.predict(table(), draws=0))["accuracy"] > 0.8
+
+
+def test_visits_are_found_within_sorted_sites():
+    rng, patient = np.random.default_rng(0), np.arange(120).repeat(6)
+    table = pd.DataFrame(rng.normal(rng.normal(size=(120, 3))[patient], 0.5)).add_prefix("x")
+    table = table.assign(site=pd.Categorical(patient // 20), y=patient % 2)
+    assert "runs of consecutive rows" in repr(pmc.MBIClassifier().fit(table, "y"))

@@ -42,6 +42,8 @@ PROBES = 200
 # A class is cut into enough runs for every fold to get some from each part of the table, or into
 # fewer where the resemblance lasts longer. One that outlasts them all is a mere sorting.
 RUNS = (24, 12, 6)
+# A person seldom has more rows than this.
+USUAL_VISITS = 12
 # In standard errors: chance gives consecutive rows this resemblance in one table of 15,000.
 RESEMBLANCE = 4.0
 
@@ -228,6 +230,22 @@ def _links(points: Array) -> Index:
         first, second = np.nonzero(squared < LEAST_JUMP * reach**2)
         links.append([block.start + first, second])
     return np.hstack(links)
+
+
+def sections(codes: Array, classes: Index, position: Index) -> Index:
+    """Part each class by the column of levels that the table is sorted by, if there is one.
+
+    A model that is given such a column is meant to learn its levels, and not to meet new ones.
+    """
+    order = np.lexsort([position, classes])
+    found = classes
+    for column in np.nan_to_num(codes, nan=-1).T:
+        level = np.unique(column, return_inverse=True)[1]
+        section = np.unique(level * (classes.max() + 1) + classes, return_inverse=True)[1]
+        is_sorted = np.count_nonzero(np.diff(section[order])) == section.max()
+        if is_sorted and len(level) > USUAL_VISITS * (level.max() + 1):
+            found = max(found, section, key=np.max)
+    return found
 
 
 def runs(points: Array, classes: Index, position: Index) -> Index:

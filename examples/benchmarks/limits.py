@@ -123,8 +123,8 @@ def replicates(kind):
 
 def parameters(kind):
     model, *_ = fitted(kind, features=100)
-    matrices = 2 if kind in COPULAS else 1
-    model.sample_posterior(draws=limits.MAX_CELLS // (matrices * 102 * 100), **QUIET)
+    matrices = 2.2 if kind in COPULAS else 1  # two classes, and the components of a mixture
+    model.sample_posterior(draws=int(limits.MAX_CELLS / (matrices * 102 * 100)), **QUIET)
 
 
 def separation(kind):

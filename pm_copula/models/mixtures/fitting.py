@@ -13,6 +13,7 @@ from pm_copula.closed_form.core.arrays import Array
 from pm_copula.closed_form.core.moments import Moments
 from pm_copula.closed_form.latent import em
 from pm_copula.closed_form.latent.cases import Box, Cases
+from pm_copula.closed_form.latent.m_step import LEAST_PEOPLE, Prior
 from pm_copula.closed_form.latent.subspace import Subspace
 from pm_copula.closed_form.latent.training import MOST_DRAWN, Training
 from pm_copula.data.limits import check_count, check_size
@@ -28,7 +29,7 @@ SIZES = (3, 8, 22, 64)
 # From the normal to the heaviest tails that have a variance to spare.
 STUDENT_DFS = (np.inf, 30.0, 10.0, 4.0)
 # A component needs so many people on average, for few to be dropped.
-PEOPLE_PER_COMPONENT = 1.5 * em.LEAST_PEOPLE
+PEOPLE_PER_COMPONENT = 1.5 * LEAST_PEOPLE
 # Mixtures are fitted to so many rows, or so many a class if that is more, in at most 200 MB.
 SAMPLE_ROWS = 20_000
 CLASS_ROWS = 6_000
@@ -157,7 +158,7 @@ class Learner:
     def density(self, setting: Setting) -> MixtureDensity:
         """Return the fit under a setting."""
         runs, states = self.runs(setting.components), ()
-        prior = em.Prior(setting.borrowing, setting.ridge)
+        prior = Prior(setting.borrowing, setting.ridge)
         if setting.components == 1 and len(runs.statistics.count) > 1:
             states = runs.mixtures(prior, setting.df) if self.thoroughness is FINAL else ()  # type: ignore[assignment]
             runs = replace(runs, statistics=runs.statistics.joined())

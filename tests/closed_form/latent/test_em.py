@@ -9,9 +9,10 @@ from scipy import stats
 from pm_copula.closed_form.core.arrays import scrambled
 from pm_copula.closed_form.latent import em
 from pm_copula.closed_form.latent.cases import Box, Cases
+from pm_copula.closed_form.latent.m_step import Prior
 from pm_copula.closed_form.latent.training import Training, Weighted
 
-FLAT = em.Prior(borrowing=1e-9, ridge=0.0)
+FLAT = Prior(borrowing=1e-9, ridge=0.0)
 CORRELATION = np.array([[1, 0.7], [0.7, 1]])
 
 
@@ -46,7 +47,7 @@ def test_one_component_is_regularised_discriminant_analysis(seed, borrowing, rid
     fitted = em.one_component(training(scores, classes), em.Effort(1, 0, 0))
     scatters = [(np.sum(classes == k) - 1) * np.cov(scores[classes == k].T) for k in (0, 1)]
     pooled = sum(scatters) / 898
-    for k, mixture in enumerate(fitted.mixtures(em.Prior(borrowing, ridge))):
+    for k, mixture in enumerate(fitted.mixtures(Prior(borrowing, ridge))):
         rows, borrowed = np.sum(classes == k), 5 * borrowing
         shrunk = (scatters[k] + borrowed * pooled) / (rows - 1 + borrowed)
         expected = ((1 - ridge) * shrunk + ridge * np.diag(pooled.diagonal())) * (1 + 1 / rows)

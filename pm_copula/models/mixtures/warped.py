@@ -38,8 +38,10 @@ class Warps:
     def coding(self) -> Coding:
         """How the features, and then a target, become numbers."""
         schema = self.training.schema
-        columns = (*schema.features, *([schema.columns[-1]] if self.basis else []))
-        return Coding.indicators(columns, drop_first=False).checked()
+        features = Coding.indicators(schema.features, drop_first=False).checked()
+        if not self.basis:
+            return features
+        return Coding.indicators((*schema.features, schema.columns[-1]), drop_first=False)
 
     @cached_property
     def _count(self) -> tuple[Layout, Callable[[Rows], Counts]]:

@@ -435,3 +435,11 @@ def test_hundreds_of_binary_columns_get_at_least_their_own_correlation():
     found = pmc.YADA(components=1, rules=None).fit(items).correlation_.values.squeeze()
     # A latent correlation of a half gives the indicators one of a third.
     assert 0.3 < found[np.triu_indices(210, 1)].mean() < 0.5
+
+
+def test_the_target_does_not_count_towards_the_limit_on_features(monkeypatch):
+    monkeypatch.setattr("pm_copula.data.level_coding.MAX_FEATURES", 3)
+    X = np.random.default_rng(0).normal(size=(30, 5))
+    assert "3 features" in repr(pmc.CopulaRegressor().fit(X[:, :3], X[:, 4]))
+    with pytest.raises(ValueError, match="4 features"):
+        pmc.CopulaRegressor().fit(X[:, :4], X[:, 4])

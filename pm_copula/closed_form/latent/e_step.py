@@ -43,7 +43,7 @@ class Chain:
     @cached_property
     def _prior(self) -> Prior:
         rows, rank = self.training.scores.shape
-        return Prior(LIGHT_BORROWING, (rank / (rank + rows)) ** 2)
+        return Prior(LIGHT_BORROWING, (rank / (rank + rows)) ** 2, keeps_factors=False)
 
     def _statistics(
         self, count: Array, people: Array, mean: Array, scatter: Array, hits: Array

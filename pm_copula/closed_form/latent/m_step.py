@@ -9,6 +9,7 @@ Good (1953). The population frequencies of species. Biometrika 40, 237-264.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -30,11 +31,13 @@ DROPPED = -1e4
 class Prior(NamedTuple):
     """Shrinks each covariance to the pooled one by ``borrowing`` people a column.
 
-    The ``ridge`` is the weight that the pooled variances alone then get.
+    The ``ridge`` is the weight that the pooled variances then get: alone, or with the correlations
+    of their clear factors.
     """
 
     borrowing: float
     ridge: float
+    keeps_factors: bool = True
 
 
 class Components(NamedTuple):
@@ -72,23 +75,52 @@ class ComponentSums:
         names = "count", "people", "mean", "scatter", "hits"
         return replace(self, **{name: getattr(self, name).mean(axis=0)[None] for name in names})
 
+    @cached_property
+    def _df(self) -> Array:
+        return (self.count + 1e-9 - 1).clip(min=0)[..., None, None]
+
+    @cached_property
+    def _scatter(self) -> Array:
+        """The scatter, with the correlations of mean scores in place of their covariances."""
+        if not self.averaged.any():
+            return self.scatter
+        # One row of independent scores carries a column that hardly varies.
+        scatter = self.scatter + np.diag(self.averaged)
+        variances = np.einsum("...ii->...i", scatter)
+        scale = np.sqrt(np.where(self.averaged, self._df[..., 0] / variances.clip(min=1), 1))
+        return scatter * scale[..., None] * scale[..., None, :]
+
+    @cached_property
+    def _pooled(self) -> Array:
+        total = self._df.sum(axis=1, keepdims=True)
+        # A trace of standard scores fades as the rows grow, and carries the tiniest tables.
+        trace = 1 / (1 + total) ** 2
+        scatter = self._scatter.sum(axis=1, keepdims=True) + trace * np.eye(self.mean.shape[-1])
+        return scatter / (total + trace)
+
+    @cached_property
+    def _factors(self) -> Array:
+        """The part of the pooled covariance whose eigenvalues pass the Marchenko-Pastur edge."""
+        sd = np.sqrt(np.einsum("...ii->...i", self._pooled))[..., None]
+        values, vectors = np.linalg.eigh(self._pooled / sd / sd.mT)
+        edge = (1 + np.sqrt(sd.shape[-2] / self.people.sum(axis=1)[:, None, None])) ** 2
+        loadings = sd * vectors * np.sqrt((values - edge).clip(min=0))[..., None, :]
+        return loadings @ loadings.mT
+
     def estimate(self, prior: Prior) -> Components:
         """Take the M step."""
         rank = self.mean.shape[-1]
-        count = self.count + 1e-9
-        df = (count - 1).clip(min=0)[..., None, None]
+        count, df, pooled = self.count + 1e-9, self._df, self._pooled
         total = df.sum(axis=1, keepdims=True)
-        scatter = self._standardised(df) if self.averaged.any() else self.scatter
-        # A trace of standard scores fades as the rows grow, and carries the tiniest tables.
-        trace = 1 / (1 + total) ** 2
-        pooled = (scatter.sum(axis=1, keepdims=True) + trace * np.eye(rank)) / (total + trace)
         borrowed = prior.borrowing * (rank + 2)
         # A component of hardly any rows has no spread of its own to go by.
         borrowed = np.maximum(borrowed, LEAST_PEOPLE - self.people[..., None, None])
         rows_each = max(1.0, self.count.sum() / self.people.sum())
         borrowed = borrowed * rows_each
-        covariance = scatter + borrowed * pooled
+        covariance = self._scatter + borrowed * pooled
         covariance *= (1 - prior.ridge) / (df + borrowed)
+        if prior.keeps_factors:
+            covariance += prior.ridge * self._factors * (1 - np.eye(rank))
         variances = np.einsum("...ii->...i", covariance)
         variances += prior.ridge * np.einsum("...ii->...i", pooled) + self.blur + LEAST_VARIANCE
         # The predictive is wider than the estimate, since the mean is uncertain too.
@@ -102,16 +134,6 @@ class ComponentSums:
         log_weight = np.where(weight > 0, np.log(weight.clip(min=1e-300)), DROPPED)
         behind = np.minimum(df + borrowed, total + 1)[..., 0, 0] / (1 - prior.ridge)
         return Components(log_weight, mean, covariance, self._log_shares(), count, behind)
-
-    def _standardised(self, df: Array) -> Array:
-        """Return the scatter with the correlations of mean scores in place of their covariances.
-
-        One row of independent scores carries a column that hardly varies.
-        """
-        scatter = self.scatter + np.diag(self.averaged)
-        variances = np.einsum("...ii->...i", scatter)
-        scale = np.sqrt(np.where(self.averaged, df[..., 0] / variances.clip(min=1), 1))
-        return scatter * scale[..., None] * scale[..., None, :]
 
     def _log_shares(self) -> Array:
         """Smooth the shares of levels by half a row a level among all components, or by more.

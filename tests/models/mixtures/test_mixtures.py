@@ -431,7 +431,7 @@ def test_the_curve_of_wages_in_experience_survives_gaps_and_synthesis():
 @pytest.mark.slow
 def test_hundreds_of_binary_columns_get_at_least_their_own_correlation():
     rng = np.random.default_rng(0)
-    items = rng.normal(size=(8000, 210)) + rng.normal(size=(8000, 1)) > 0
+    items = rng.normal(size=(1500, 210)) + rng.normal(size=(1500, 1)) > 0
     found = pmc.YADA(components=1, rules=None).fit(items).correlation_.values.squeeze()
     # A latent correlation of a half gives the indicators one of a third.
     assert 0.3 < found[np.triu_indices(210, 1)].mean() < 0.5
@@ -443,3 +443,11 @@ def test_the_target_does_not_count_towards_the_limit_on_features(monkeypatch):
     assert "3 features" in repr(pmc.CopulaRegressor().fit(X[:, :3], X[:, 4]))
     with pytest.raises(ValueError, match="4 features"):
         pmc.CopulaRegressor().fit(X[:, :4], X[:, 4])
+
+
+def test_the_ridge_of_a_wide_table_spares_its_common_factor():
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(300, 80)) + rng.normal(size=(300, 1))
+    drawn = synthetic(pmc.YADA(components=1).fit(table), 3000).to_numpy(float)
+    real, kept = (np.corrcoef(x.T)[np.triu_indices(80, 1)].mean() for x in (table, drawn))
+    assert kept == pytest.approx(real, rel=0.1)

@@ -39,8 +39,8 @@ divergences = {
 fig, axes = plt.subplots(1, 3, figsize=(13, 3.7), layout="constrained")
 for ax, (name, matrix) in zip(axes, divergences.items(), strict=True):
     both_ways = {pair: (matrix + matrix.T)[pair] / 2 for pair in combinations(range(10), 2)}
-    closest, *_, farthest = sorted(both_ways, key=both_ways.get)
-    print(f"divergence {name}: up to {matrix.max():.0f}, closest {closest}, farthest {farthest}")
+    closest, greatest = min(both_ways, key=both_ways.get), divmod(int(matrix.argmax()), 10)
+    print(f"divergence {name}: closest {closest}, up to {matrix.max():.0f} for {greatest}")
     fig.colorbar(ax.imshow(matrix), label="nats")
     ax.set(title=f"Divergence {name}", xticks=range(10), yticks=range(10))
     ax.set(ylabel="digit", xlabel="reference digit")

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import entr, ndtr, ndtri
 
 from pm_copula.closed_form.core.arrays import Array, Index, divide, locate, log
+from pm_copula.closed_form.marginals.bootstrap import bootstrapped
 from pm_copula.closed_form.marginals.class_curves import class_curves
 from pm_copula.closed_form.marginals.curve import Curve
 from pm_copula.closed_form.marginals.layout import Cells, Counts, Layout
@@ -64,6 +65,15 @@ class ClassMarginals:
     def with_tails(self, tails: tuple[str, str]) -> "ClassMarginals":
         """Return the marginals with other models of what lies beyond their splines."""
         return replace(self, curve=self.curve and self.curve.with_tails(tails))
+
+    def drawn(self, rng: np.random.Generator, rows: Array) -> "ClassMarginals":
+        """Draw the shape of kernel estimates, which were fitted to so many rows of each class."""
+        if self.curve is None or self.smoothing != "local":
+            return self
+        on_curve = rows[:, None] * self.masses[:, ~self.layout.discrete, -1]
+        return replace(
+            self, curve=bootstrapped(rng, self.curve, on_curve.reshape(-1, 1).clip(min=1))
+        )
 
     def single(self, k: int, j: int) -> ColumnMarginal:
         """Return the marginal of one class and column."""

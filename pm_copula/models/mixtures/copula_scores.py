@@ -1,6 +1,6 @@
 """YADA's scores: data-driven marginals, in which a point mass is an interval of scores."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -133,12 +133,16 @@ class CopulaScores:
         return mixture.spelt_out(self.scored, thresholds)
 
     def drawn(self, rng: np.random.Generator, mixtures: tuple[Mixture, ...]) -> "CopulaScores":
-        """Return the same marginals: the mixtures' own means and variances move them."""
-        return self
+        """Draw the marginals' shape. The mixtures' own means and variances move them."""
+        rows = np.array([mixture.rows.sum() for mixture in mixtures])
+        marginals = self.marginals.drawn(rng, rows.sum(keepdims=True) if self.is_shared else rows)
+        return self if marginals is self.marginals else replace(self, marginals=marginals)
 
-    def variables(self, draws: list[tuple["CopulaScores", tuple[Mixture, ...]]]) -> xr.Dataset:
+    def variables(
+        self, draws: list[tuple[Mixture, ...]], maps: Iterable["CopulaScores"]
+    ) -> xr.Dataset:
         """Describe each draw by each class's latent correlation."""
-        values = np.array([self.correlations(mixtures) for _, mixtures in draws])
+        values = np.array([self.correlations(mixtures) for mixtures in draws])
         names = level_array(self.coding.names)
         correlation = as_draws(values, ("category", "feature", "other_feature"))
         correlation = correlation.assign_coords(feature=names, other_feature=names)

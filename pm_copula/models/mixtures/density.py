@@ -1,6 +1,6 @@
 """The density of rows whose scores follow a mixture in each class."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -320,7 +320,7 @@ class MixtureDraws:
     fitted: MixtureDensity
     seeds: Array
 
-    def _drawn(self) -> Iterator[tuple[ScoreMap, tuple[Mixture, ...]]]:
+    def _mixtures(self) -> Iterator[tuple[Mixture, ...]]:
         fitted = self.fitted
         first = self.seeds[0]
         for number, seed in enumerate(self.seeds):
@@ -328,18 +328,21 @@ class MixtureDraws:
             # The runs take turns, so that even a few draws show how they differ.
             run = int(first % 2**31) + number
             states = fitted.states or fitted.mixtures
-            mixtures = tuple(state.drawn(rng, run, fitted.design_effect) for state in states)
-            yield fitted.scores.drawn(rng, mixtures), mixtures
+            yield tuple(state.drawn(rng, run, fitted.design_effect) for state in states)
 
     @cached_property
-    def _all(self) -> list[tuple[ScoreMap, tuple[Mixture, ...]]]:
+    def _all(self) -> list[tuple[Mixture, ...]]:
         """Every draw, for ``variables``, which checks their size, and for the replicates."""
-        return list(self._drawn())
+        return list(self._mixtures())
+
+    def _densities(self, draws: Iterable[tuple[Mixture, ...]]) -> Iterator[MixtureDensity]:
+        for seed, mixtures in zip(self.seeds, draws, strict=True):
+            scores = self.fitted.scores.drawn(np.random.default_rng([seed, 1]), mixtures)
+            yield MixtureDensity(scores, mixtures)
 
     def __iter__(self) -> Iterator[MixtureDensity]:
         """Go through the densities that the draws make."""
-        for scores, mixtures in self._drawn():
-            density = MixtureDensity(scores, mixtures)
+        for density in self._densities(self._mixtures()):
             vars(density)["table_like"] = self.fitted.table_like
             yield density
 
@@ -348,17 +351,16 @@ class MixtureDraws:
         fitted = self.fitted
         blank = replace(rows, features=np.full(rows.features.shape, np.nan))
         classes = [(k, i, fitted.scores.read(own)(k)) for k, i, own in fitted._each_class(rows)]
-        for scores, mixtures in self._all:
-            density = MixtureDensity(scores, mixtures)
-            if scores is fitted.scores:
+        for density in self._densities(self._all):
+            if density.scores is fitted.scores:
                 log_likelihood = np.empty(len(rows))
                 for k, members, reading in classes:
                     log_likelihood[members] = density.in_class(reading, k)
             else:
                 log_likelihood = density.log_density(rows)
-            yield log_likelihood, density.drawn_rows(rng, blank, 1.0, scores.values)
+            yield log_likelihood, density.drawn_rows(rng, blank, 1.0, density.scores.values)
             # The factorisations of all draws together would take several times their own memory.
-            for mixture in mixtures:
+            for mixture in density.mixtures:
                 vars(mixture).pop("normals", None)
 
     def variables(self) -> xr.Dataset:
@@ -372,13 +374,13 @@ class MixtureDraws:
             size, MAX_CELLS, "drawn parameters", "Ask for fewer draws, or fit fewer features."
         )
         draws = self._all
-        variables = fitted.scores.variables(draws)
+        variables = fitted.scores.variables(draws, (one.scores for one in self._densities(draws)))
         if count == 1:
             return variables
         shape = len(draws), len(fitted.mixtures), count
         weight, mean, covariance = (np.zeros(shape + (rank,) * axes) for axes in range(3))
         for index in np.ndindex(shape[:2]):
-            mixture = draws[index[0]][1][index[1]]
+            mixture = draws[index[0]][index[1]]
             own = *index, slice(len(mixture))
             weight[own], mean[own] = np.exp(mixture.log_weight), mixture.mean
             covariance[own] = mixture.covariance

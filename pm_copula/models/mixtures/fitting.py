@@ -130,8 +130,9 @@ class Learner:
         # However long the table, a chain that is cut too short leaves the correlations too weak.
         is_slow = training.information < SLOW_BELOW and len(training.columns) <= MOST_DRAWN
         sweeps = int(max(min(wanted, affordable), sweeps if is_slow else LEAST_SWEEPS))
-        chains = min(affordable / sweeps, MOST_CHAINS * (1 - training.information) + 1)
-        chains = max(int(chains), 1) if self.thoroughness is FINAL else 1
+        most = int(MOST_CHAINS * (1 - training.information)) + 1
+        counts = range(1, most + 1) if self.thoroughness is FINAL else ()
+        chains = max((n for n in counts if sweeps * _sweep_cells(training, n) <= cells), default=1)
         return em.one_component(training, em.Effort(chains, 0, sweeps))
 
     def _many(self, components: int) -> em.Runs:

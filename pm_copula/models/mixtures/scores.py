@@ -1,6 +1,6 @@
 """What joins a table's columns to a mixture's scores."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
@@ -81,8 +81,8 @@ class ScoreMap(Protocol):
     def drawn(self, rng: np.random.Generator, mixtures: tuple[Mixture, ...]) -> "ScoreMap":
         """Draw the parameters of the map itself."""
 
-    def variables(self, draws: list[tuple[Any, tuple[Mixture, ...]]]) -> xr.Dataset:
-        """Describe drawn scores and mixtures by the moments of each class."""
+    def variables(self, draws: list[tuple[Mixture, ...]], maps: Iterable[Any]) -> xr.Dataset:
+        """Describe drawn mixtures, with their drawn ``maps``, by the moments of each class."""
 
     def encode(self, rows: Rows) -> tuple[Array, list]:
         """Return the features as ``dist`` takes them, and the names of their columns."""

@@ -1,6 +1,6 @@
 """The scores of the two ``Copula`` models: one warp of each column, which all labels share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -161,7 +161,9 @@ class WarpScores:
         coefficients = np.vstack([slopes, mean[own] - mean[others] @ slopes])
         return coefficients, covariance[own, own] - covariance[own, others] @ slopes
 
-    def variables(self, draws: list[tuple["WarpScores", tuple[Mixture, ...]]]) -> xr.Dataset:
+    def variables(
+        self, draws: list[tuple[Mixture, ...]], maps: Iterable["WarpScores"]
+    ) -> xr.Dataset:
         """Describe each draw by the moments of the features' scores, given the label."""
         classes, label = self.schema.classes, self.schema.columns[-1].name
         names = [self.coding.names[j] for j in np.flatnonzero(self.scored)]
@@ -171,7 +173,7 @@ class WarpScores:
         ]
         regressors += self._design.covariate_coding.names if self.effects else []
         coefficients, covariances = [], []
-        for scores, mixtures in draws:
+        for scores, mixtures in zip(maps, draws, strict=True):
             own, covariance = zip(*map(self._moments, mixtures), strict=True)
             matrix = np.array([part[-1] for part in own]) if classes else own[0]
             if effects := scores.effects:

@@ -52,8 +52,8 @@ class Marginals:
         """Mark the columns of over two unordered levels, of which components have shares."""
         return np.bincount(self.coding.source) > 1
 
-    def scores(self, name: str, source: Source) -> CopulaScores:
-        """Fit one kind of marginals."""
+    def scores(self, name: str, is_mixed: bool, source: Source) -> CopulaScores:
+        """Fit one kind of marginals, for several components if ``is_mixed``."""
         layout, count, whole = self._counted
         counts = whole if source is self.source else source.reduce(count)
         smoothing = "normal" if name == NORMAL else self.smoothing
@@ -62,13 +62,15 @@ class Marginals:
         )
         if self.tails:
             marginals = marginals.with_tails(self.tails)
-        elif name == SHARED and smoothing == "local" and marginals.curve:
+        elif is_mixed and smoothing == "local" and marginals.curve:
             # A component may reach far higher scores than a standard normal does, and a long tail
             # would make absurd values of them.
             marginals = replace(marginals, curve=marginals.curve.with_short_tails())
         return CopulaScores(source.schema, self.coding, marginals, self.flagged & (name != OWN))
 
-    def options(self, components: int | None) -> Mapping[str, Callable[[Source], CopulaScores]]:
+    def options(
+        self, components: int | None, is_mixed: bool = False
+    ) -> Mapping[str, Callable[[Source], CopulaScores]]:
         """Return what fits each kind to a source, by name. The paper's model has only the first."""
         layout = self._counted[0]
         names = [SHARED]
@@ -83,7 +85,10 @@ class Marginals:
             layout.has_atoms & ~self.flagged[self.coding.source]
         ).sum() > MOST_DRAWN and OWN in names:
             names = [OWN]  # mean scores stand for intervals only where those are the class's own
-        return {name: partial(self.scores, name) for name in ([OWN] if components == 1 else names)}
+        return {
+            name: partial(self.scores, name, is_mixed)
+            for name in ([OWN] if components == 1 else names)
+        }
 
 
 def _count(coding: Coding, layout: Layout, edges: Array, classes: int, rows: Rows) -> Counts:

@@ -60,8 +60,8 @@ class YADA(Classifier):
         With ``"auto"``, held-out rows choose them, and a table that one copula fits gets one.
     tails : str or pair of str, optional
         The left and right tails beyond the data: ``"gaussian"``, ``"exponential"``,
-        ``"lognormal"`` or ``"power"``. By default empirical marginals have the first, a class's
-        own kernel estimates the last, and shared ones the second.
+        ``"lognormal"`` or ``"power"``. By default empirical marginals have the first, and kernel
+        estimates the last, or the second under several components.
     method : {"likelihood", "mahalanobis", "ensemble"}, default "likelihood"
         What the classes are weighed by: their density, the distance of the normal scores, or the
         votes of random subsets of the features.
@@ -137,12 +137,16 @@ class YADA(Classifier):
 
         training = training_sample(source)
         smoothing = ("local", self.tails and tails) if self.marginals == "kde" else (tails, None)
-        options = Marginals(source, training, coding, *smoothing).options(components)  # type: ignore[arg-type]
+        marginals = Marginals(source, training, coding, *smoothing)  # type: ignore[arg-type]
+        options = marginals.options(components)
         weight = FEATURES_WEIGHT / len(schema.features) if schema.label else 1.0
         mixtures = Mixtures(options, components, (np.inf,), weight, power, single_only=(OWN,))
         setting = free_density(like.density).setting if like else None
         if setting is None or setting.marginals not in options:
             setting = Search(mixtures, source, training).best()
+        mixtures = replace(
+            mixtures, marginals=marginals.options(components, setting.components > 1)
+        )
         gaps = GapTrees.fit(table) if recoding.has_heaps and not like else None
         density = ruled(mixtures.fitted(source, training, setting), recoding, gaps)
         fit = YADAFit(density, Classes.of(source), rule=self.method, subsets=subsets)

@@ -32,9 +32,14 @@ def pictures(page):
 
 
 PAGES = [page for page in (ROOT / "README.md", *sorted(DOCS.rglob("*.md"))) if code(page)]
+LONG = {"crashes"}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, marks=[pytest.mark.long] * (page.stem in LONG)) for page in PAGES],
+    ids=lambda page: page.name,
+)
 def test_a_page_runs_and_shows_what_it_saves(page, tmp_path, request):
     if "PM_COPULA_DATA" in code(page):
         request.getfixturevalue("shared")

@@ -166,6 +166,7 @@ def test_yada_tails(run):
     assert [0] < output.after("gaussian") < output.after("exponential") < output.after("lognormal")
 
 
+@pytest.mark.long
 def test_yada_mnist(run):
     output = run("yada/mnist", "mnist_divergence", "mnist_explanations", "mnist_digits")
     assert output.after("divergence of draws")[-2:] == [0, 1]
@@ -182,6 +183,7 @@ def test_yada_novelty(run):
     assert output.after("share of digits 5-9 with p < 0.05")[0] > 0.4
 
 
+@pytest.mark.long
 def test_yada_bone_marrow(run):
     output = run("yada/bone_marrow", "bone_marrow")
     real, honest = output.after("real rows only"), output.after("generator fitted in the fold")

@@ -194,6 +194,7 @@ def test_intervals_of_a_population_mean(kind, rows, count):
     assert np.mean(held) >= 0.85
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("kind", "gaps"),
     [
@@ -210,15 +211,14 @@ def test_intervals_of_a_population_mean(kind, rows, count):
         pytest.param(
             pmc.CopulaClassifier,
             "at random",
-            marks=pytest.mark.xfail(reason="0.83 hold the slope, which the ridge weakens"),
+            marks=pytest.mark.xfail(reason="0.87 hold the slope, which the ridge weakens"),
         ),
         (pmc.CopulaRegressor, "at random"),
     ],
 )
 def test_pooled_intervals_after_imputing(kind, gaps):
-    rng = np.random.default_rng(0)
     rows, draws, held = 200, 10, []
-    for _ in range(runs(kind, 100, 30)):
+    for rng in map(np.random.default_rng, range(100)):
         y = np.arange(rows) % 2 - 0.5 if kind in CLASSIFIERS else rng.normal(0, 0.5, rows)
         x = rng.normal(y)
         table = pd.DataFrame({"x": x, "z": rng.normal(0.7 * x, 0.7), "w": rng.normal(y)})

@@ -29,6 +29,8 @@ START_BLUR = 0.25
 # So many states of one component show the spread of its posterior; they take at most 16 MB.
 MOST_STATES = 64
 STATE_CELLS = 2_000_000
+# A chain settles in its first half, or in so many sweeps.
+SETTLING_SWEEPS = 100
 
 
 class Effort(NamedTuple):
@@ -104,8 +106,8 @@ def one_component(training: Training, effort: Effort) -> Runs:
     if not training.latent:
         return Runs(training, states[0], points)
     wanted = np.clip(STATE_CELLS // states[0].scatter.size, 1, MOST_STATES)
-    # The first half of each chain is for it to settle.
-    late = np.linspace(effort.sweeps - 1, effort.sweeps // 2, max(1, wanted // effort.runs))
+    settled = min(effort.sweeps // 2, SETTLING_SWEEPS)
+    late = np.linspace(effort.sweeps - 1, settled, max(1, wanted // effort.runs))
     # Mean scores lack the variance within their intervals, which a chain would be slow to find.
     statistics = replace(states.pop(), blur=training.rounding + 1 - training.resolved)
     hidden = np.tile(points, (effort.runs, 1, 1))

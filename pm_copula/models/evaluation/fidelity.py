@@ -88,6 +88,7 @@ def fidelity(real: Any, synthetic: Any, *, holdout: Any = None, random_seed: Any
     columns = [pooled_column(name, frames) for name in names]
     unordered = np.array([column.unordered for column in columns])
     own, fake, *other = (np.column_stack([c.encode(f[c.name]) for c in columns]) for f in frames)
+    fake = _as_precise_as(own, fake)
 
     person = people(own)
     once = once_each(own, columns)
@@ -133,6 +134,13 @@ def pooled_column(name: Hashable, tables: Sequence[pd.DataFrame]) -> Column:
     """Describe a column of several tables as one, of the form that it has in the first."""
     kind = "categorical" if form_of(tables[0][name]) == "level" else "continuous"
     return described(pd.concat([table[name] for table in tables], ignore_index=True), kind)
+
+
+def _as_precise_as(real: Array, fake: Array) -> Array:
+    """Round the columns that ``real`` has in single precision, where 3.2 is 3.2000000477."""
+    with np.errstate(over="ignore"):
+        is_single = ((real.astype(np.float32) == real) | np.isnan(real)).all(axis=0)
+        return np.where(is_single, fake.astype(np.float32), fake)
 
 
 def _distance(real: Array, fake: Array, unordered: bool) -> float:

@@ -87,8 +87,8 @@ def fidelity(real: Any, synthetic: Any, *, holdout: Any = None, random_seed: Any
         frames.append(select(as_frame(holdout), names, "holdout"))
     columns = [pooled_column(name, frames) for name in names]
     unordered = np.array([column.unordered for column in columns])
-    own, fake, *other = (np.column_stack([c.encode(f[c.name]) for c in columns]) for f in frames)
-    fake = _as_precise_as(own, fake)
+    tables = [np.column_stack([c.encode(f[c.name]) for c in columns]) for f in frames]
+    own, fake, *other = (_as_precise_as(tables[0], table) for table in tables)
 
     person = people(own)
     once = once_each(own, columns)
@@ -136,11 +136,12 @@ def pooled_column(name: Hashable, tables: Sequence[pd.DataFrame]) -> Column:
     return described(pd.concat([table[name] for table in tables], ignore_index=True), kind)
 
 
-def _as_precise_as(real: Array, fake: Array) -> Array:
+def _as_precise_as(real: Array, table: Array) -> Array:
     """Round the columns that ``real`` has in single precision, where 3.2 is 3.2000000477."""
     with np.errstate(over="ignore"):
-        is_single = ((real.astype(np.float32) == real) | np.isnan(real)).all(axis=0)
-        return np.where(is_single, fake.astype(np.float32), fake)
+        # Text files keep only 15 digits of it.
+        is_single = np.isclose(real.astype(np.float32), real, rtol=1e-14, atol=0, equal_nan=True)
+        return np.where(is_single.all(axis=0), table.astype(np.float32), table)
 
 
 def _distance(real: Array, fake: Array, unordered: bool) -> float:

@@ -78,7 +78,7 @@ def test_few_rows_and_wrong_tables():
 
 def test_values_that_were_stored_in_single_precision_equal_their_decimals():
     values = np.random.default_rng(0).integers(30, 40, (1000, 2)) / 10
-    real = pd.DataFrame(values[:500].astype(np.float32).astype(float))
+    real = pd.DataFrame(values[:500].astype(np.float32).astype(float).round(14))
     report = pmc.fidelity(real, pd.DataFrame(values[500:]), random_seed=0)
     assert report["detection"] < 0.58
     assert report["distance"].max() < 0.07

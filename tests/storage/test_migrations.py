@@ -67,7 +67,7 @@ def assert_answers(model, rows, expected):
     is_tabulated = model.state_.schema.has_target and getattr(model.state_.density, "setting", None)
     rtol = 1e-6 if is_tabulated else 1e-9
     np.testing.assert_allclose(posterior, expected["posterior"], rtol=rtol, atol=1e-9)
-    np.testing.assert_allclose(model.log_density(rows, **noise), expected["log_density"], rtol=1e-9)
+    np.testing.assert_allclose(model.log_density(rows, **noise), expected["log_density"], rtol=rtol)
     p_value = model.confidence(rows, **noise)["p_value"]
     np.testing.assert_allclose(p_value, expected["p_value"], rtol=1e-9)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import xarray as xr
 
-from pm_copula.closed_form.core.arrays import Array, Index
+from pm_copula.closed_form.core.arrays import Array, Index, Mask
 from pm_copula.closed_form.latent.cases import Box, Cases
 from pm_copula.closed_form.latent.mixture import Mixture
 from pm_copula.data.level_coding import Coding
@@ -25,17 +25,22 @@ class Reading(NamedTuple):
     log_slope: Array
     log_unit: Array
 
-    def winsorised(self, reach: float) -> "Reading":
-        """Draw scores in to ``reach``, while their marginal densities keep their say."""
+    def winsorised(self, reach: float, stray: Mask) -> "Reading":
+        """Draw scores in to ``reach`` and hide ``stray`` ones; their marginals keep their say."""
         cases, box = self.cases, self.cases.box
         scores = cases.scores.clip(-reach, reach)
         is_point = ~np.isnan(scores)
         if box:
-            own = is_point[:, box.columns] = box.lower == box.upper
-            ends = (np.where(own, scores[:, box.columns], end) for end in (box.lower, box.upper))
-            box = Box(box.columns, next(ends), next(ends), box.resolved)
+            is_point[:, box.columns] = box.lower == box.upper
+        scores[stray & is_point] = np.nan
+        if box:
+            own, points = is_point[:, box.columns], scores[:, box.columns]
+            lower = np.where(own, np.nan_to_num(points, nan=-np.inf), box.lower)
+            upper = np.where(own, np.nan_to_num(points, nan=np.inf), box.upper)
+            box = Box(box.columns, lower, upper, box.resolved)
+        kept = np.where(stray, -np.log(2 * np.pi), scores**2)
         log_slope = self.log_slope.copy()
-        log_slope[:, 0] += np.where(is_point, scores**2 - cases.scores**2, 0).sum(axis=1) / 2
+        log_slope[:, 0] += np.where(is_point, kept - cases.scores**2, 0).sum(axis=1) / 2
         return Reading(replace(cases, scores=scores, box=box), log_slope, self.log_unit)
 
 

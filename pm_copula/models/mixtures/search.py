@@ -92,7 +92,8 @@ class Search:
         if np.isinf(self.mixtures.dfs).all():
             # Under normal tails, one row beyond all the others would choose the ridge.
             reach = -ndtri(0.5 / len(learner.training))
-            readings = [reading.winsorised(reach) for reading in readings]
+            stray = np.all([abs(reading.cases.scores) > reach for reading in readings], axis=0)
+            readings = [reading.winsorised(reach, stray) for reading in readings]
         return readings * (self.classes // len(readings))
 
     def loss(self, setting: Setting) -> Loss:

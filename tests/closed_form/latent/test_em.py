@@ -47,7 +47,7 @@ def test_one_component_is_regularised_discriminant_analysis(seed, borrowing, rid
     fitted = em.one_component(training(scores, classes), em.Effort(1, 0, 0))
     scatters = [(np.sum(classes == k) - 1) * np.cov(scores[classes == k].T) for k in (0, 1)]
     pooled = sum(scatters) / 898
-    for k, mixture in enumerate(fitted.mixtures(Prior(borrowing, ridge))):
+    for k, mixture in enumerate(fitted.mixtures(Prior(borrowing, ridge, keeps_factors=False))):
         rows, borrowed = np.sum(classes == k), 5 * borrowing
         shrunk = (scatters[k] + borrowed * pooled) / (rows - 1 + borrowed)
         expected = ((1 - ridge) * shrunk + ridge * np.diag(pooled.diagonal())) * (1 + 1 / rows)

@@ -61,7 +61,8 @@ def test_the_default_prior_maximises_the_evidence():
     share = 2 * share - 1
     posterior = pmc.MBIClassifier().fit(Y, y).posterior_
     assert posterior.nu == pytest.approx(nu, rel=1e-5)
-    np.testing.assert_allclose(posterior.Omega, Omega + share * between, rtol=1e-4, atol=1e-6)
+    # A minimum is found only to the root of the rounding error, which differs between processors.
+    np.testing.assert_allclose(posterior.Omega, Omega + share * between, atol=1e-6 * Omega.max())
     np.testing.assert_allclose(np.diff(posterior.M, axis=0), (1 - share) * gap, rtol=1e-4)
 
 

@@ -362,7 +362,7 @@ def test_features_that_tell_the_class_only_together_lead_the_explanation(kind):
 
 def test_each_draw_made_its_own_log_likelihood_and_replicate():
     table = curved(300)[["a", "b"]]
-    model = pmc.YADA(components=4, rules=None).fit(table)
+    model = pmc.YADA("empirical", components=4, rules=None).fit(table)
     idata = model.sample_posterior(table, draws=6, random_seed=0)
     scores = model.state_.density.scores
     cases, log_slope, _ = scores.read(model.state_.schema.rows_of(table.to_numpy()))(0)
@@ -378,6 +378,17 @@ def test_each_draw_made_its_own_log_likelihood_and_replicate():
         )
         found = idata.log_likelihood["features"].values[index]
         np.testing.assert_allclose(found, np.log(density) + log_slope.sum(axis=1))
+
+
+def test_a_drawn_kernel_estimate_makes_both_the_log_likelihood_and_the_replicate():
+    table = curved(60)[["a"]]
+    model = pmc.YADA(rules=None).fit(table)
+    grid = pd.DataFrame({"a": np.linspace(-8, 8, 20_001)})
+    idata = model.sample_posterior(grid, draws=4, random_seed=0)
+    cdfs = np.exp(idata.log_likelihood["features"].values.reshape(4, -1)).cumsum(axis=1) * 8e-4
+    replicates = np.sort(idata.posterior_predictive["a"].values.reshape(4, -1))
+    shares = np.array([np.searchsorted(one, grid["a"]) / len(grid) for one in replicates])
+    assert abs(shares - cdfs).max() < 0.015 < abs(shares - cdfs[::-1]).max(axis=1).min()
 
 
 def test_a_trend_continues_beyond_the_training_targets():

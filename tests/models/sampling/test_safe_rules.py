@@ -220,7 +220,7 @@ def of_visits(visits):
 @pytest.mark.parametrize("given", [{"total": 12}, {"north": True}, {"end": 26}], ids=str)
 def test_a_given_worked_out_cell_gives_what_filtering_would(of_visits, given):
     [(name, value)] = given.items()
-    many, rows = synthetic(of_visits, 40_000), synthetic(of_visits, 2000, given=given)
+    many, rows = synthetic(of_visits, 150_000), synthetic(of_visits, 2000, given=given)
     kept = many[many[name] == value]
     assert (rows[name] == value).all() and kept["x"].mean() > many["x"].mean() + 0.2
     for column in rows:

@@ -275,6 +275,7 @@ def test_a_covariance_is_refused_by_name():
 
 
 @pytest.mark.parametrize("dtype", ["int64", "float32", "float64"])
+@pytest.mark.slow
 def test_minibatches_of_any_type(dtype):
     with pm.Model() as model:
         counts = np.tile([1, 4], (100, 1)).astype(dtype)

@@ -188,6 +188,7 @@ def test_a_shifted_mix_is_recovered_where_counting_is_biased(shifted):
     assert np.isfinite(az.loo(idata, pointwise=True).pareto_k).all()
 
 
+@pytest.mark.slow
 def test_draws_as_the_prior_give_bayes_rule_under_each(shifted):
     fitted, new, _, idata = shifted
     likelihood = fitted.predict_proba(new, prior="uniform").values

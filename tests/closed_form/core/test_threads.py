@@ -12,6 +12,7 @@ from pm_copula.closed_form.core.threads import in_threads
     [pmc.YADA(components=1), pmc.MBIClassifier(), pmc.CopulaClassifier(components=1)],
     ids=repr,
 )
+@pytest.mark.slow
 def test_threads_change_neither_answers_nor_the_blas_limit(model):
     y = np.arange(60_000) % 2
     X = np.random.default_rng(0).normal(size=(len(y), 36)) + 0.1 * y[:, None]

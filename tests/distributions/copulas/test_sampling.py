@@ -55,7 +55,7 @@ def test_gamma_student_t_and_beta():
             pm.Beta.dist(a, b),
         ]
         pmc.GaussianCopula("y", marginals, chol=correlations(), observed=data)
-        idata = sample("nutpie", draws=1000)
+        idata = sample("nutpie", draws=3000)
     check_recovery(idata, {"positive": [3, 2, 4, 2, 2, 5], "mu": 1, "rho": CORR[PAIRS]})
 
 

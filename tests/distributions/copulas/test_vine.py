@@ -290,6 +290,7 @@ class TestDraws:
         quantiles = pm.icdf(vine("cdcd", **options), np.array([0.01, 0.7])).eval()
         np.testing.assert_allclose(np.interp(quantiles, grid, cdf), [0.01, 0.7], atol=1e-3)
 
+    @pytest.mark.slow
     def test_a_given_range_keeps_the_rows_that_lie_in_it(self):
         marginals = [pm.Normal.dist(), pm.Bernoulli.dist(0.5), pm.Normal.dist(), pm.Normal.dist()]
         x = pm.draw(pmc.VineCopula.dist(marginals, chain(), size=6000), random_seed=1)

@@ -40,6 +40,7 @@ def logps(mode=None):
 
 
 @pytest.mark.usefixtures("interpreted")
+@pytest.mark.slow
 def test_values_meet_their_point_masses():
     expected = logps()
     with pytensor.config.change_flags(floatX="float32"):

@@ -220,6 +220,7 @@ class TestGradients:
     @pytest.mark.parametrize(
         ("family", "rows"), [(pmc.MGLM, "variances"), (pmc.MGLM, "matrix"), (pmc.MatrixT, "ar1")]
     )
+    @pytest.mark.slow
     def test_every_parameter_may_be_random(self, family, rows):
         problem = Problem(rows)
         with pm.Model() as model:

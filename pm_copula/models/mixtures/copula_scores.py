@@ -133,7 +133,9 @@ class CopulaScores:
         return mixture.spelt_out(self.scored, thresholds)
 
     def drawn(self, rng: np.random.Generator, mixtures: tuple[Mixture, ...]) -> "CopulaScores":
-        """Draw the marginals' shape. The mixtures' own means and variances move them."""
+        """Draw the marginals' shape, unless several components do. Means and variances move it."""
+        if max(map(len, mixtures)) > 1:
+            return self
         rows = np.array([mixture.rows.sum() for mixture in mixtures])
         marginals = self.marginals.drawn(rng, rows.sum(keepdims=True) if self.is_shared else rows)
         return self if marginals is self.marginals else replace(self, marginals=marginals)

@@ -362,7 +362,7 @@ def test_features_that_tell_the_class_only_together_lead_the_explanation(kind):
 
 def test_each_draw_made_its_own_log_likelihood_and_replicate():
     table = curved(300)[["a", "b"]]
-    model = pmc.YADA("empirical", components=4, rules=None).fit(table)
+    model = pmc.YADA(components=4, rules=None).fit(table)
     idata = model.sample_posterior(table, draws=6, random_seed=0)
     scores = model.state_.density.scores
     cases, log_slope, _ = scores.read(model.state_.schema.rows_of(table.to_numpy()))(0)

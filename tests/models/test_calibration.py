@@ -198,21 +198,13 @@ def test_intervals_of_a_population_mean(kind, rows, count):
 @pytest.mark.parametrize(
     ("kind", "gaps"),
     [
-        pytest.param(
-            pmc.MBIClassifier,
-            "at random",
-            marks=pytest.mark.xfail(reason="0.89 hold the slope, which the prior weakens by 2%"),
-        ),
+        (pmc.MBIClassifier, "at random"),
         (pmc.MBIRegressor, "by another column"),
         (pmc.MBIRegressor, "in two columns"),
         (pmc.YADA, "at random"),
         (pmc.YADA, "by another column"),
         (pmc.YADA, "in two columns"),
-        pytest.param(
-            pmc.CopulaClassifier,
-            "at random",
-            marks=pytest.mark.xfail(reason="0.87 hold the slope, which the ridge weakens"),
-        ),
+        (pmc.CopulaClassifier, "at random"),
         (pmc.CopulaRegressor, "at random"),
     ],
 )

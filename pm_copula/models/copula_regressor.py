@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from pm_copula.closed_form.calibration.folds import TUNING_ROWS
+from pm_copula.closed_form.core.arrays import Array
 from pm_copula.closed_form.linear.basis import Basis
 from pm_copula.closed_form.targets.tally import Tally
 from pm_copula.data.source import Source
@@ -25,7 +27,7 @@ from pm_copula.models.mixtures.fitting import (
     component_count,
     training_sample,
 )
-from pm_copula.models.mixtures.search import Choice, Search, least
+from pm_copula.models.mixtures.search import Choice, Search
 from pm_copula.models.mixtures.warped import Warps
 from pm_copula.models.options import power_of
 
@@ -90,7 +92,7 @@ class CopulaRegressor(Model):
         mixtures = Mixtures(warps.options, components, STUDENT_DFS, 0.0, power)
         search = Search(mixtures, source, training)
         setting = search.best(
-            least([_Linear(warps, curved).tried(search) for curved in (False, True)])
+            search.least([_Linear(warps, curved).tried(search) for curved in (False, True)])
         )
         if isinstance(setting, Setting):
             fit = Fit(mixtures.fitted(source, training, setting), labels)
@@ -120,12 +122,13 @@ class _Linear:
 
     def tried(self, search: Search) -> Choice:
         """Choose the tails; the lightest are the predictive's own."""
-        fits = [self.fitted(others.source, final=False) for others, _ in search.splits]
-        choices = []
-        for df in (None, *STUDENT_DFS[1:]):
-            densities = [replace(density, df=df) for density in fits]
-            choices.append(Choice(replace(self, df=df), search.loss_of(densities)))
-        return least(choices)
+        fit = cache(lambda number: self.fitted(search.splits[number][0].source, final=False))
+
+        def table(df: float | None, number: int) -> Array:
+            return search.held_out.table(replace(fit(number), df=df), number)
+
+        dfs = None, *STUDENT_DFS[1:]
+        return search.least([search.choice(replace(self, df=df), partial(table, df)) for df in dfs])
 
 
 def _curves(tally: Tally, distinct: int) -> Basis:

@@ -66,9 +66,7 @@ class Fit:
         self, rows: Rows, tempered: bool = True, exact: bool = False
     ) -> LogDensity:
         """Return the likelihood of the target: as Bayes' rule uses it, or as a plain density."""
-        # The function outlives this fit in cross-validation, so it must not refer to it.
-        log_density, power = self.density.at_labels(rows, exact), self.power if tempered else 1.0
-        return lambda target, chosen: power * log_density(target, chosen)
+        return raised(self.density.at_labels(rows, exact), self.power if tempered else 1.0)
 
     def log_likelihood(self, rows: Rows) -> Array:
         """Return the tempered likelihood at ``rows.label``."""
@@ -126,6 +124,11 @@ class YADAFit(Fit):
                 measures["mahalanobis"][own] ** 2, present(rows)[own]
             )
         return measures | {"empirical": empirical}
+
+
+def raised(log_density: LogDensity, power: float) -> LogDensity:
+    """Take a density of the target to a power."""
+    return lambda target, chosen: power * log_density(target, chosen)
 
 
 def log_votes(members: Sequence[Array]) -> Array:

@@ -11,7 +11,6 @@ from pm_copula.closed_form.calibration.class_errors import ClassErrors
 from pm_copula.closed_form.calibration.distortion import Distortion
 from pm_copula.closed_form.calibration.folds import TUNING_ROWS
 from pm_copula.closed_form.calibration.presence import Presence
-from pm_copula.closed_form.calibration.search import LEAST_GAIN
 from pm_copula.closed_form.calibration.temperature import (
     Candidates,
     best_power,
@@ -21,8 +20,9 @@ from pm_copula.closed_form.calibration.temperature import (
 )
 from pm_copula.closed_form.calibration.typicality import Reference
 from pm_copula.closed_form.core.arrays import Array, Index
+from pm_copula.closed_form.targets.quadrature import LogDensity
 from pm_copula.models.density import Density
-from pm_copula.models.fit import Fit, YADAFit, present
+from pm_copula.models.fit import Fit, YADAFit, present, raised
 from pm_copula.models.training import TrainingRows
 
 # Candidates for each held-out target: to compare settings, and to find the temperature.
@@ -32,7 +32,9 @@ FINE_NODES = 128
 MOST_TARGETS = 1_000
 # A line through fewer rows leaves too little to tell its error by.
 LEAST_TARGETS = 5
-# A more complex choice must gain so many standard errors.
+# A choice must lower the loss by so many nats, which held-out rows would hardly do by chance alone.
+LEAST_GAIN = 0.5
+# A more complex one must gain so many standard errors too.
 STANDARD_ERRORS = 1.0
 
 Fitted = TypeVar("Fitted", bound=Fit)
@@ -49,10 +51,13 @@ class Loss(NamedTuple):
     by_unit: Array
     of_features: float = 0.0
 
+    def error(self, other: "Loss") -> float:
+        """Return the standard error of the difference from another loss of the same rows."""
+        return float(np.sqrt(len(self.by_unit)) * np.std(other.by_unit - self.by_unit))
+
     def beats(self, simpler: "Loss") -> bool:
         """Tell whether this is clearly less than the loss of a simpler choice, on the same rows."""
-        error = np.sqrt(len(self.by_unit)) * np.std(simpler.by_unit - self.by_unit)
-        return bool(simpler.total - self.total > max(STANDARD_ERRORS * error, LEAST_GAIN))
+        return simpler.total - self.total > max(STANDARD_ERRORS * self.error(simpler), LEAST_GAIN)
 
 
 @dataclass(frozen=True)
@@ -92,27 +97,30 @@ class HeldOut:
     def table(self, density: Density, number: int) -> Array:
         """Score a fold's rows in each class, or at their ``targets``."""
         found = density.at_labels(self.folds[number].rows, exact=False)
-        if not self.training.schema.has_target:
-            return found
-        return found(self.targets[number][0], np.arange(len(self.folds[number])))
+        return self.at_targets(found, number) if self.training.schema.has_target else found
+
+    def at_targets(self, log_likelihood: LogDensity, number: int) -> Array:
+        """Evaluate the likelihoods of a fold's rows at their ``targets``."""
+        return log_likelihood(self.targets[number][0], np.arange(len(self.folds[number])))
 
     def candidates(self, tables: Sequence[Array]) -> Candidates:
-        """Join the folds' tables."""
+        """Join the tables of the first few folds, or of all."""
         table = np.vstack(tables)
         if not self.training.schema.has_target:
-            return Candidates.of_classes(table, *self._joined[::2])
-        return Candidates(
-            table[:, 1:].T, np.hstack([mass for _, mass in self.targets]), table[:, 0]
-        )
+            classes, _, weight = (part[: len(table)] for part in self._joined)
+            return Candidates.of_classes(table, classes, weight)
+        log_prior = np.hstack([mass for _, mass in self.targets[: len(tables)]])
+        return Candidates(table[:, 1:].T, log_prior, table[:, 0])
 
     def loss(self, tables: Sequence[Array], of_features: float, power: float | None) -> Loss:
         """Add the label's log loss to the features' own, which has the weight ``of_features``."""
-        _, unit, weight = self._joined
         candidates = self.candidates(tables)
+        _, unit, weight = (part[: len(candidates.at_truth)] for part in self._joined)
         power = power or best_power(candidates, weight)
         losses = weight * (candidates.losses(power) - of_features * candidates.at_truth)
         total = losses.sum() + distrust(power)
-        return Loss(total, power, np.bincount(unit, losses), -float(weight @ candidates.at_truth))
+        by_unit = np.bincount(unit, losses)[np.bincount(unit) > 0]
+        return Loss(total, power, by_unit, -float(weight @ candidates.at_truth))
 
     def mean_power(self, tables: Sequence[Array], best: Loss) -> float:
         """Return the power of the temperature's posterior mean."""
@@ -150,7 +158,8 @@ def calibrated(
     if fit.schema.classes:
         tables = [f.class_log_likelihood(p.rows) for f, p in zip(others, parts, strict=True)]
     else:
-        tables = [held_out.table(f.density, number) for number, f in enumerate(others)]
+        plain = [f.target_log_likelihood(p.rows) for f, p in zip(others, parts, strict=True)]
+        tables = [held_out.at_targets(own, number) for number, own in enumerate(plain)]
     best = held_out.loss(tables, 0.0, power)
     # In so many rows, a gain that is not clear is worth nothing, and would bias a rare class.
     trusted = trusted or len(training) >= TUNING_ROWS
@@ -167,8 +176,7 @@ def calibrated(
     targets = [part.rows.label for part in parts]
     if len(weights) < LEAST_TARGETS or np.ptp(np.concatenate(targets)) == 0:
         return fit
-    pairs = zip(others, parts, strict=True)
-    likelihoods = [replace(f, power=fit.power).target_log_likelihood(p.rows) for f, p in pairs]
+    likelihoods = [raised(own, fit.power) for own in plain]
     return replace(fit, errors=Distortion.of(likelihoods, targets, weights, effect))
 
 

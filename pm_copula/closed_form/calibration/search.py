@@ -1,22 +1,19 @@
 """Coordinate descent on a few short grids."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
-
-# A step must lower the loss by so many nats, which held-out rows would hardly do by chance alone.
-LEAST_GAIN = 0.5
 
 Point = tuple[Any, ...]
 
 
-def descend(loss: Callable[..., float], grids: Sequence[Sequence[Any]], start: Point) -> Point:
-    """Walk along each grid in turn, from the last, until no step lowers the loss.
+def descend(
+    wins: Callable[[Point, Point], bool], grids: Sequence[Sequence[Any]], start: Point
+) -> Point:
+    """Walk along each grid in turn, from the last, for as long as a step ``wins`` over its start.
 
-    ``loss`` takes one value of each grid, and is called at most once for each point.
+    A point has one value of each grid. None is tried twice, so the walk ends whatever wins.
     """
-    loss = cache(loss)
-    point, last = start, None
+    point, last, tried = start, None, {start}
     while point != last:
         last = point
         for axis, grid in reversed(list(enumerate(grids))):
@@ -25,7 +22,9 @@ def descend(loss: Callable[..., float], grids: Sequence[Sequence[Any]], start: P
                 before = point
                 for value in values:
                     ahead = (*point[:axis], value, *point[axis + 1 :])
-                    if not loss(*point) > loss(*ahead) + LEAST_GAIN:
+                    is_new = ahead not in tried
+                    tried.add(ahead)
+                    if not (is_new and wins(ahead, point)):
                         break
                     point = ahead
                 if point != before:

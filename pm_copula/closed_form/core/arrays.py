@@ -1,6 +1,7 @@
 """Array helpers that NumPy offers for one row only."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,9 @@ def blocks(rows: int, cells_per_row: int, cells: int = BLOCK_CELLS) -> Iterator[
 def members(group: Index) -> list[Index]:
     """Return the positions of each group that has any, in the order of the groups."""
     order = np.argsort(group, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(group[order])) + 1) if len(group) else []
+    ordered = group[order]
+    edges = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(group)]
+    return [order[start:stop] for start, stop in pairwise(edges) if start < stop]
 
 
 def locate(table: Array, row: Index, x: Array, stop: int | None = None) -> Index:
@@ -63,7 +66,7 @@ def interpolate_rows(x: Array, known_x: Array, known_y: Array) -> Array:
 
 def divide(numerator: Array | float, denominator: Array | float, otherwise: float = 0.0) -> Array:
     """Divide, giving ``otherwise`` where the denominator is zero."""
-    out = np.full(np.broadcast_shapes(np.shape(numerator), np.shape(denominator)), otherwise)
+    out = np.full(np.broadcast(numerator, denominator).shape, otherwise)
     return np.divide(numerator, denominator, out=out, where=np.not_equal(denominator, 0))
 
 
@@ -86,7 +89,8 @@ def log_sum(terms: Array, axis: int = -1) -> Array:
     if terms.shape[axis] == 1:
         return terms.squeeze(axis)
     peak = terms.max(axis=axis, keepdims=True)
-    return peak.squeeze(axis) + np.log(np.exp(terms - peak).sum(axis=axis))
+    relative = terms - peak
+    return peak.squeeze(axis) + np.log(np.exp(relative, out=relative).sum(axis=axis))
 
 
 def scrambled(bits: Array) -> Array:

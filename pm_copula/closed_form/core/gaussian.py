@@ -12,6 +12,8 @@ from pm_copula.closed_form.core.arrays import Array, Index, Mask, blocks, member
 STRIP = 200
 # Below this size, halving a triangle saves less than it costs.
 SMALL_TRIANGLE = 32
+# Up to so many small triangles, a general inverse of each is quicker than a loop over their rows.
+FEW_TRIANGLES = 8
 
 
 @dataclass(frozen=True)
@@ -189,6 +191,9 @@ def lower_inverse(factor: Array) -> Array:
     SciPy can do this, but it has its own BLAS, whose idle threads stall NumPy's.
     """
     size = factor.shape[-1]
+    if size <= SMALL_TRIANGLE and factor.size <= FEW_TRIANGLES * size**2:
+        # Upper triangles need no pivoting, so their zeros stay exact.
+        return np.linalg.inv(factor.mT).mT
     inverse = np.zeros_like(factor)
     if size <= SMALL_TRIANGLE:
         unit = np.einsum("...ii->...i", inverse)

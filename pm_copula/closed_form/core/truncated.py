@@ -18,7 +18,7 @@ EXPONENTIAL_FROM = -50
 LEAST_VARIANCE = 1e-8
 # The plain formulas serve intervals within so many deviations, that hold this share of their tail.
 PLAIN_REACH = 20
-PLAIN_SHARE = 1e-3
+PLAIN_SHARE = 1e-5
 # Quadrature stops where the density is exp(-REACH² / 2) of its peak, which is 1.5e-8.
 REACH = 6
 # Enough for the fourth moment of a whole normal over that reach.
@@ -35,7 +35,8 @@ class IntervalMoments(NamedTuple):
 
 def moments_within(lower: Array, upper: Array) -> IntervalMoments:
     """Return the mass, mean and variance, by the plain formulas wherever they keep their digits."""
-    low, high = (end.clip(-PLAIN_REACH - REACH, PLAIN_REACH + REACH) for end in (lower, upper))
+    edge = PLAIN_REACH + REACH
+    low, high = (np.minimum(np.maximum(end, -edge), edge) for end in (lower, upper))
     far, near = np.minimum(low, -high), np.minimum(high, -low)
     below = ndtr(near)
     mass = below - ndtr(far)
@@ -44,7 +45,8 @@ def moments_within(lower: Array, upper: Array) -> IntervalMoments:
     scale = 1 / (np.sqrt(2 * np.pi) * mass)
     at_far, at_near = (scale * np.exp(-0.5 * end * end) for end in (far, near))
     mean = at_far - at_near
-    variance = (1 + far * at_far - near * at_near - mean * mean).clip(LEAST_VARIANCE, 1)
+    variance = 1 + far * at_far - near * at_near - mean * mean
+    variance = np.minimum(np.maximum(variance, LEAST_VARIANCE), 1)
     found = IntervalMoments(np.log(mass), np.copysign(mean, low + high), variance)
     if is_hard.any():
         exact = Interval.of(lower[is_hard], upper[is_hard]).moments()

@@ -156,13 +156,15 @@ def many_components(one: Runs, sizes: Index, effort: Effort, subspace: Subspace 
     blur = inner.rounding + START_BLUR * (1 - inner.resolved)
     hidden = points[None]
     statistics, component = chain.of_components(hidden, None)
-    for _ in range(effort.steps):
-        statistics, component = chain.of_components(hidden, replace(statistics, blur=blur))
+    for step in range(1, effort.steps + 1):
+        first = 0 if inner.latent and step == effort.steps else None
+        statistics, component = chain.of_components(hidden, replace(statistics, blur=blur), first)
     statistics = replace(statistics, blur=blur)
     hidden = np.tile(points, (effort.runs, 1, 1)) if inner.latent else hidden
     for sweep in range(effort.sweeps if inner.latent else 0):
         chain.redraw(hidden, component, statistics, sweep)
-        statistics, component = chain.of_components(hidden, statistics, sweep + 1)
+        following = sweep + 1 if sweep + 1 < effort.sweeps else None
+        statistics, component = chain.of_components(hidden, statistics, following)
     return Runs(training, statistics, points, subspace)
 
 

@@ -77,7 +77,7 @@ class ComponentSums:
 
     @cached_property
     def _df(self) -> Array:
-        return (self.count + 1e-9 - 1).clip(min=0)[..., None, None]
+        return np.maximum(self.count + 1e-9 - 1, 0)[..., None, None]
 
     @cached_property
     def _scatter(self) -> Array:
@@ -111,30 +111,36 @@ class ComponentSums:
         """Take the M step."""
         rank = self.mean.shape[-1]
         count, df, pooled = self.count + 1e-9, self._df, self._pooled
-        total = df.sum(axis=1, keepdims=True)
+        rows_each = max(1.0, self.count.sum() / self.people.sum())
         borrowed = prior.borrowing * (rank + 2)
         # A component of hardly any rows has no spread of its own to go by.
-        borrowed = np.maximum(borrowed, LEAST_PEOPLE - self.people[..., None, None])
-        rows_each = max(1.0, self.count.sum() / self.people.sum())
-        borrowed = borrowed * rows_each
+        borrowed = rows_each * np.maximum(borrowed, LEAST_PEOPLE - self.people[..., None, None])
+        # The predictive is wider than the estimate, since the mean is uncertain too.
+        widening = 1 + 1 / np.maximum(count / rows_each, 1)[..., None, None]
+        target = prior.ridge * self._factors if prior.keeps_factors else np.zeros(pooled.shape)
+        variances = prior.ridge * np.einsum("...ii->...i", pooled) + self.blur + LEAST_VARIANCE
+        np.einsum("...ii->...i", target)[:] = variances
         covariance = self._scatter + borrowed * pooled
         covariance *= (1 - prior.ridge) / (df + borrowed)
-        if prior.keeps_factors:
-            covariance += prior.ridge * self._factors * (1 - np.eye(rank))
-        variances = np.einsum("...ii->...i", covariance)
-        variances += prior.ridge * np.einsum("...ii->...i", pooled) + self.blur + LEAST_VARIANCE
-        # The predictive is wider than the estimate, since the mean is uncertain too.
-        covariance *= 1 + 1 / (count / rows_each).clip(min=1)[..., None, None]
+        covariance += target
+        covariance *= widening
         mean = self.mean * (count[..., None] / (count[..., None] + MEAN_PRIOR_ROWS * self.anchored))
+        behind = np.minimum(df + borrowed, df.sum(axis=1, keepdims=True) + 1)[..., 0, 0]
+        behind /= 1 - prior.ridge
+        return Components(self._log_weight, mean, covariance, self._log_shares, count, behind)
 
-        starts = np.flatnonzero(np.diff(self.owner, prepend=-1))
+    @cached_property
+    def _log_weight(self) -> Array:
+        """Each component's share of its class. The largest is never dropped."""
+        if self.owner[-1] + 1 == len(self.owner):
+            return np.zeros(self.count.shape)
+        starts = np.searchsorted(self.owner, np.arange(self.owner[-1] + 1))
         largest = np.maximum.reduceat(self.people, starts, axis=1)[:, self.owner]
-        weight = count * (self.people >= np.minimum(LEAST_PEOPLE, largest))
+        weight = (self.count + 1e-9) * (self.people >= np.minimum(LEAST_PEOPLE, largest))
         weight /= np.add.reduceat(weight, starts, axis=1)[:, self.owner]
-        log_weight = np.where(weight > 0, np.log(weight.clip(min=1e-300)), DROPPED)
-        behind = np.minimum(df + borrowed, total + 1)[..., 0, 0] / (1 - prior.ridge)
-        return Components(log_weight, mean, covariance, self._log_shares(), count, behind)
+        return np.log(weight, out=np.full(weight.shape, DROPPED), where=weight > 0)
 
+    @cached_property
     def _log_shares(self) -> Array:
         """Smooth the shares of levels by half a row a level among all components, or by more.
 

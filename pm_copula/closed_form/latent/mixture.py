@@ -21,6 +21,8 @@ from pm_copula.closed_form.latent.subspace import Subspace
 OF_COMPONENTS = ("mean", "covariance", "log_share", "rows", "covariance_rows", "run")
 # Up to this many intervals, one component uses expectation propagation, at their cube a row.
 MOST_PROPAGATED = 32
+# Intervals are taken for so many rows at a time, or more, however many the components are.
+LEAST_BLOCK_ROWS = 500
 # Stands for a share of zero, which has neither a logarithm nor a normal score.
 LEAST_SHARE = 1e-100
 
@@ -102,9 +104,12 @@ class Mixture:
 
     def select(self, kept: Mask) -> Self:
         """Return the mixture of some components."""
-        log_weight = self.log_weight[kept]
-        parts = {name: getattr(self, name)[kept] for name in OF_COMPONENTS}
-        return replace(self, log_weight=log_weight - log_sum(log_weight), **parts)
+        part = self._sliced(kept)
+        return replace(part, log_weight=part.log_weight - log_sum(part.log_weight))
+
+    def _sliced(self, kept: Mask | slice) -> Self:
+        names = "log_weight", *OF_COMPONENTS
+        return replace(self, **{name: getattr(self, name)[kept] for name in names})
 
     def marginal(self, columns: Mask) -> "Mixture":
         """Return the distribution of some scores, and of all the levels."""
@@ -167,6 +172,11 @@ class Mixture:
 
     def _with_intervals(self, scores: Array, box: Box) -> Terms:
         """Condition exactly on the plain columns, and then on those of the box in turn."""
+        parts = list(blocks(len(self), len(box.columns) * min(len(scores), LEAST_BLOCK_ROWS)))
+        if len(parts) > 1:
+            each = [self._sliced(part)._with_intervals(scores, box) for part in parts]
+            squared, constant, sizes = zip(*each, strict=True)
+            return Terms(np.vstack(squared), np.vstack(constant), sizes[0])
         is_plain = ~np.isnan(scores).all(axis=0)
         is_plain[box.columns] = False
         plain = np.flatnonzero(is_plain)
@@ -260,8 +270,9 @@ class Mixture:
 
 def column_totals(values: Array, column: Index) -> Array:
     """Give each level, along the last axis, the sum over the levels of its column."""
-    members = column[:, None] == np.unique(column)
-    return values @ members @ members.T
+    is_first = column != np.append(-1, column[:-1])
+    totals = np.add.reduceat(values, np.flatnonzero(is_first), axis=-1)
+    return totals.take(np.cumsum(is_first) - 1, axis=-1)
 
 
 def _of_points(normals: Normals, scores: Array) -> Terms:

@@ -1,6 +1,6 @@
 """A mixture whose last score is a target's, as a function of that score."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -55,26 +55,30 @@ class Parabolas:
     def log_density(self, scores: Array, df: float) -> Array:
         """Return the mixture's log density at ``(rows or 1, nodes)`` scores."""
         count, rows = self.least.shape
-        scores = np.broadcast_to(scores.astype(self.least.dtype), (rows, scores.shape[1]))
+        kind = self.least.dtype
+        # Rows go last, where their number makes for long loops.
+        scores = np.broadcast_to(scores.T.astype(kind, order="C"), (scores.shape[1], rows))
         height = self.constant + log_density_of_scores(np.zeros(rows), self.size, df)
-        own = replace(self, constant=height.astype(self.least.dtype))
+        if np.isinf(df):
+            offset, steepness = self.least, -self.curvature / 2
+            top = height - offset / 2
+        else:
+            offset, steepness = (df - 2 + self.least) / self.curvature, -(df + self.size) / 2
+            top = height + steepness * np.log(self.curvature / (df - 2))
+        centre, offset, steepness, top = (
+            part.astype(kind)[..., None, :] for part in (self.centre, offset, steepness, top)
+        )
         total = np.empty(scores.shape)
-        for block in blocks(rows, count * scores.shape[1], CACHED_CELLS):
-            least, curvature, centre, top, size = (
-                x[..., None] for x in vars(own.take(block)).values()
-            )
-            terms = np.square(scores[block] - centre)
-            terms *= curvature
-            terms += least
-            if np.isinf(df):
-                terms *= -0.5
-            else:
-                terms /= df - 2
-                np.log1p(terms, out=terms)
-                terms *= -(df + size.astype(terms.dtype)) / 2
+        for block in blocks(len(scores), count * rows, CACHED_CELLS):
+            terms = scores[block] - centre
+            terms *= terms
+            if np.isfinite(df):
+                terms += offset
+                np.log(terms, out=terms)
+            terms *= steepness
             terms += top
             total[block] = log_sum(terms, axis=0)
-        return total
+        return np.ascontiguousarray(total.T)
 
     def table(self, df: float) -> Array:
         """Tabulate the log density for ``interpolated``."""

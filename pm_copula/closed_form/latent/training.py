@@ -27,12 +27,17 @@ class Weighted(NamedTuple):
 
 
 class Latent(NamedTuple):
-    """The ``rows`` that show only an interval of a ``column``'s score, or nothing at all."""
+    """The ``rows`` that show only an interval of a ``column``'s score, or nothing at all.
+
+    Each has its ``key``, and the ``scale`` of its deviations.
+    """
 
     column: int
     rows: Index
     lower: Array
     upper: Array
+    key: Array
+    scale: Array
 
 
 @dataclass(frozen=True)
@@ -92,13 +97,13 @@ class Training:
         mean = divide(np.nansum(cases.scores, axis=0), present.sum(axis=0))
         centred = np.where(present, cases.scores - mean, 0)
         varies = abs(centred).max(axis=0, initial=0) > 1e-9
-        signature = (uniform(rows.key, [0])[0] - 0.5) @ centred
+        signature = (uniform(rows.key, stream([0]))[0] - 0.5) @ centred
         columns = np.flatnonzero(varies & known.any(axis=0))
         columns = columns[np.argsort(abs(signature[columns]), kind="stable")]
         sign = np.where(signature[columns] < 0, -1.0, 1.0)
 
         resolved = np.ones(len(mean))
-        scores = lower = upper = cases.scores[:, columns] * sign
+        scores = lower = upper = cases.scores.take(columns, axis=1) * sign
         rounding = _rounding(scores)
         averaged = np.zeros(len(columns), bool)
         if cases.box and len(cases.box.columns) > MOST_DRAWN:
@@ -132,7 +137,17 @@ class Training:
         if self.lower is self.upper:
             return []
         each = ((j, np.flatnonzero(wide)) for j, wide in enumerate((self.lower < self.upper).T))
-        return [Latent(j, i, self.lower[i, j], self.upper[i, j]) for j, i in each if len(i)]
+        key, scale = self.rows.key, np.sqrt(self.variance)
+        return [
+            Latent(j, i, self.lower[i, j], self.upper[i, j], key[i], scale[i])
+            for j, i in each
+            if len(i)
+        ]
+
+    @cached_property
+    def hiding(self) -> Mask:
+        """Mark the rows that have such a cell."""
+        return (self.lower < self.upper).any(axis=1)
 
     @cached_property
     def questions(self) -> list[Index]:
@@ -152,10 +167,14 @@ class Training:
         return float((self.resolved * self.present).min(initial=1))
 
 
-def uniform(keys: Array, streams: list[int] | Index) -> Array:
+def stream(numbers: list[int] | Index) -> Array:
+    """Return a stream of random numbers for each of the ``numbers``."""
+    return scrambled(np.asarray(numbers, np.uint64)) | np.uint64(1)
+
+
+def uniform(keys: Array, streams: Array) -> Array:
     """Return ``(streams, keys)`` uniform numbers, each of which depends on its own key alone."""
-    factors = scrambled(np.asarray(streams, np.uint64)) | np.uint64(1)
-    return ((factors[:, None] * keys >> 11) + 0.5) * 2.0**-53
+    return ((streams[:, None] * keys >> 11) + 0.5) * 2.0**-53
 
 
 def _rounding(scores: Array) -> Array:

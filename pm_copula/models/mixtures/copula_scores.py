@@ -100,9 +100,8 @@ class CopulaScores:
                 boxed = boxed | np.isfinite(low) | np.isfinite(high)
             kept = np.flatnonzero(boxed & self.scored)
             position = np.flatnonzero(boxed[self.scored])
-            box = (
-                Box(position, lower[:, kept], upper[:, kept], resolved[kept]) if len(kept) else None
-            )
+            ends = lower.take(kept, axis=1), upper.take(kept, axis=1)
+            box = Box(position, *ends, resolved[kept]) if len(kept) else None
             log_slope += cells.penalty if len(cells.penalised) else 0
             log_slope = self.coding.total(log_slope) - layout.surprise * new_level
             entropy = marginals.curve_entropy[k, cells.column]

@@ -36,6 +36,8 @@ CLASS_ROWS = 6_000
 SAMPLE_CELLS = 25_000_000
 # Every row is scored by every class's components, which beyond this takes too long to be a default.
 MOST_CLASSES = 100
+# Each component takes each interval of a row in turn, so the search stops at so many in all.
+MOST_INTERVALS = 600
 # Components have a full covariance of up to so many scores, and a subspace of up to so many.
 MOST_FULL = 64
 MOST_PROJECTED = 2_000
@@ -192,10 +194,12 @@ def own_cases(scores: ScoreMap, rows: Rows) -> Cases:
         return scores.read(rows)(0).cases
     members = [np.flatnonzero(classes == k) for k in np.unique(classes)]
     parts = [scores.read(rows.take(own))(classes[own[0]]).cases for own in members]
-    order = np.argsort(np.concatenate(members))
 
     def joined(name: str, parts: Sequence[Any]) -> Array:
-        return np.concatenate([getattr(part, name) for part in parts])[order]
+        whole = np.empty((len(rows), *getattr(parts[0], name).shape[1:]))
+        for own, part in zip(members, parts, strict=True):
+            whole[own] = getattr(part, name)
+        return whole
 
     box = None
     if first := parts[0].box:
@@ -283,7 +287,8 @@ class Mixtures:
         if len(training.schema.classes) > MOST_CLASSES:
             return ()
         most = people * (1 - 1 / SEARCH_FOLDS) // PEOPLE_PER_COMPONENT
-        return SIZES[: np.searchsorted(SIZES, most) + 1]
+        sizes = SIZES[: np.searchsorted(SIZES, most) + 1]
+        return tuple(size for size in sizes if size * scores.intervals <= MOST_INTERVALS)
 
 
 def _work(training: TrainingRows) -> float:

@@ -1,19 +1,24 @@
-"""The one search: coordinate descent on the held-out loss of some of the training rows."""
+"""The one search: coordinate descent on the held-out loss of some of the training rows.
+
+References
+----------
+Maron and Moore (1997). The racing algorithm: model selection for lazy learners. Artificial
+Intelligence Review 11, 193-225.
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
 from pm_copula.closed_form.calibration.folds import TUNING_ROWS
-from pm_copula.closed_form.calibration.search import LEAST_GAIN, descend
+from pm_copula.closed_form.calibration.search import Point, descend
 from pm_copula.closed_form.core.arrays import Array
 from pm_copula.data.source import Source
-from pm_copula.models.density import Density
-from pm_copula.models.held_out import HeldOut, Loss
+from pm_copula.models.held_out import LEAST_GAIN, STANDARD_ERRORS, HeldOut, Loss
 from pm_copula.models.mixtures.density import Setting
 from pm_copula.models.mixtures.fitting import (
     CLASS_ROWS,
@@ -24,6 +29,7 @@ from pm_copula.models.mixtures.fitting import (
     SEARCHING,
     Learner,
     Mixtures,
+    Thoroughness,
     affordable,
     is_costly,
 )
@@ -43,23 +49,17 @@ LEAST_WEIGHT = 0.05
 LEAST_ROW_GAIN = 0.01
 # Of marginals whose losses lie within so many nats a row, those that fit the features best win.
 TIE = 0.002
+# A comparison stops once the other folds would have to err by so many standard errors to turn it.
+SURE_ERRORS = 2.0
 # For rows that are too few to hold any out.
 CAUTIOUS = 8.0, 0.55
 
 
 class Choice(NamedTuple):
-    """A ``setting``, and the ``loss`` of held-out rows under it."""
+    """A ``setting``, and the ``loss`` under it of so many folds, which are fitted on demand."""
 
     setting: Any
-    loss: Loss
-
-
-def least(choices: Sequence[Choice]) -> Choice:
-    """Return the choice of the least loss, where a later one has to gain clearly."""
-    best = choices[0]
-    for choice in choices[1:]:
-        best = choice if choice.loss.total < best.loss.total - LEAST_GAIN else best
-    return best
+    loss: Callable[[int], Loss]
 
 
 class Search:
@@ -71,21 +71,26 @@ class Search:
         self.training = whole.thinned(max(TUNING_ROWS, CLASS_ROWS // 10 * self.classes))
         rows = SEARCH_ROWS // (2 if whole.schema.has_target else 1)
         count, enough = affordable(self.training, SEARCH_FOLDS, rows)
-        splits = self.training.splits(count, enough)
-        self.splits = [(others, fold.thinned(enough)) for others, fold in splits]
+        splits = list(self.training.splits(count, enough))
+        self.splits = [(others, fold.thinned(enough // len(splits))) for others, fold in splits]
         self.held_out = HeldOut(self.training, [fold for _, fold in self.splits])
         self.rows = sum(map(len, self.held_out.folds))
-        self._learners: dict[str, list[tuple[Learner, list]]] = {}
-        self._measured: tuple[Setting | None, list[Callable[[float], Array]]] = None, []
+        self._folds: dict[tuple[str, int, Thoroughness], _Fold] = {}
 
-    def _prepared(self, name: str) -> list[tuple[Learner, list]]:
-        """Return each fold's learner, and its own rows as each class reads them."""
-        if name not in self._learners:
-            learners = [self.mixtures.learner(x, name, SEARCHING) for x, _ in self.splits]
-            folds = zip(learners, self.held_out.folds, strict=True)
-            each = [(learner, learner.scores.read(fold.rows)) for learner, fold in folds]
-            self._learners[name] = [(x, self._readings(x, read)) for x, read in each]
-        return self._learners[name]
+    def _fold(self, name: str, number: int, thoroughness: Thoroughness = SEARCHING) -> "_Fold":
+        key = name, number, thoroughness
+        if key in self._folds:
+            return self._folds[key]
+        others, own = self.splits[number]
+        if thoroughness is SEARCHING:
+            learner = self.mixtures.learner(others, name, thoroughness)
+            readings = self._readings(learner, learner.scores.read(own.rows))
+        else:
+            hasty = self._fold(name, number)
+            learner = replace(hasty.learner, thoroughness=thoroughness, _runs={})
+            readings = hasty.readings
+        self._folds[key] = _Fold(learner, readings, self.held_out.candidate_targets[number])
+        return self._folds[key]
 
     def _readings(self, learner: Learner, read: Callable[[int], Reading]) -> list[Reading]:
         readings = [read(k) for k in range(1 if learner.scores.is_shared else self.classes)]
@@ -96,31 +101,46 @@ class Search:
             readings = [reading.winsorised(reach, stray) for reading in readings]
         return readings * (self.classes // len(readings))
 
-    def loss(self, setting: Setting) -> Loss:
-        """Return the loss under a setting. Other tails of the last one take no new fit."""
-        self.source.tick()
-        normal = replace(setting, df=np.inf)
-        if self._measured[0] != normal:
-            prepared = self._prepared(setting.marginals)
-            targets = self.held_out.candidate_targets
-            self._measured = (
-                normal,
-                [
-                    learner.density(normal).by_tails(readings, own)
-                    for (learner, readings), own in zip(prepared, targets, strict=True)
-                ],
-            )
-        return self._loss([table(setting.df) for table in self._measured[1]])
+    def choice(self, setting: Any, table: Callable[[int], Array]) -> Choice:
+        """Offer a setting, under which ``table`` scores the rows of a fold of that number."""
+        table = cache(table)
+        held_out, mixtures, tick = self.held_out, self.mixtures, self.source.tick
 
-    def loss_of(self, densities: Sequence[Density]) -> Loss:
-        """Return the loss of any densities, one for each fold."""
-        tables = [self.held_out.table(density, number) for number, density in enumerate(densities)]
-        return self._loss(tables) if tables else Loss(0.0, 1.0, np.zeros(1))
+        @cache
+        def loss(folds: int) -> Loss:
+            tick()
+            tables = list(map(table, range(folds)))
+            return held_out.loss(tables, mixtures.of_features, mixtures.power)
 
-    def _loss(self, tables: Sequence[Array]) -> Loss:
-        return self.held_out.loss(tables, self.mixtures.of_features, self.mixtures.power)
+        return Choice(setting, loss)
 
-    def _descended(self, names: Sequence[str], sizes: Sequence[int]) -> Choice:
+    def _tried(self, setting: Setting, thoroughness: Thoroughness = SEARCHING) -> Choice:
+        fold = partial(self._fold, setting.marginals, thoroughness=thoroughness)
+        return self.choice(setting, lambda number: fold(number).table(setting))
+
+    def _wins(self, new: Choice, old: Choice, least: float, errors: float = 0.0) -> bool:
+        """Tell whether a choice gains ``least`` nats on all folds, and so many standard ``errors``.
+
+        The folds take turns only until the others are unlikely to change the answer.
+        """
+        rows = np.cumsum([len(fold) for fold in self.held_out.folds])
+        for folds, growth in enumerate(self.rows / rows, 1):
+            first, second = new.loss(folds), old.loss(folds)
+            gain = second.total - first.total
+            gain += (growth - 1) * (second.by_unit.sum() - first.by_unit.sum())
+            error = np.sqrt(growth) * first.error(second)
+            excess = gain - max(least, errors * error) if errors else gain - least
+            if abs(excess) >= SURE_ERRORS * error * np.sqrt(growth - 1):
+                return bool(excess > 0)
+        return False
+
+    def least(self, choices: Sequence[Choice]) -> Choice:
+        """Return the choice of the least loss, where a later one has to gain clearly."""
+        return reduce(lambda old, new: new if self._wins(new, old, LEAST_GAIN) else old, choices)
+
+    def _descended(
+        self, names: Sequence[str], sizes: Sequence[int], thoroughness: Thoroughness = SEARCHING
+    ) -> Choice:
         """Descend from the first marginals and size, and from tails of middling weight."""
         dfs, of_features = self.mixtures.dfs, self.mixtures.of_features
         borrowing, ridge = FOR_FEATURES if of_features else FOR_LABELS
@@ -128,18 +148,27 @@ class Search:
         # One component of one class has nothing to borrow from.
         borrowings = [borrowing] if sizes[0] == 1 == self.classes else BORROWINGS
         cost = RIDGE_COST * max(of_features, LEAST_WEIGHT) * self.rows
-        loss = cache(lambda *point: self.loss(Setting(*point)))
-        grids = names, sizes, borrowings, RIDGES, dfs
-        end = descend(lambda *x: loss(*x).total + cost * np.sqrt(x[3]), grids, start)
-        return Choice(Setting(*end), loss(*end))
+        tried = cache(lambda point: self._tried(Setting(*point), thoroughness))
+
+        def wins(ahead: Point, point: Point) -> bool:
+            new, old = tried(ahead), tried(point)
+            charge = cost * (np.sqrt(new.setting.ridge) - np.sqrt(old.setting.ridge))
+            return self._wins(new, old, LEAST_GAIN + charge)
+
+        return tried(descend(wins, (names, sizes, borrowings, RIDGES, dfs), start))
 
     def single(self) -> Choice:
         """Choose the best setting of one component."""
         names = list(self.mixtures.marginals)[: 1 if is_costly(self.training) else None]
-        each = [self._descended([name], [1]) for name in names]
-        tied = min(choice.loss.total for choice in each) + TIE * self.rows
-        each = [choice for choice in each if choice.loss.total <= tied]
-        return min(each, key=lambda choice: round(choice.loss.of_features, 3))
+        return reduce(self._better_marginals, [self._descended([name], [1]) for name in names])
+
+    def _better_marginals(self, old: Choice, new: Choice) -> Choice:
+        tie = TIE * self.rows
+        if self._wins(new, old, tie):
+            return new
+        if self._wins(old, new, tie):
+            return old
+        return min(old, new, key=lambda one: round(one.loss(len(self.splits)).of_features, 3))
 
     def several(self, first: str) -> Choice | None:
         """Choose the best setting of several components, from the marginals named ``first``."""
@@ -147,7 +176,7 @@ class Search:
         if not names:
             return None
         names.sort(key=lambda name: name != first)
-        scores = self._prepared(names[0])[0][0].scores
+        scores = self._fold(names[0], 0).learner.scores
         if not (sizes := self.mixtures.sizes(self.source, self.training, scores)):
             return None
         return self._descended(names, sizes)
@@ -155,13 +184,12 @@ class Search:
     def _grown(self, setting: Setting) -> Setting:
         """Carry a setting from the folds to the whole table, which has more rows.
 
-        Components that were chosen grow as the root of the rows, and the ridge keeps its worth in
-        rows of a component.
+        Components that were chosen grow as the root of the rows, and the ridge's odds fall so.
         """
-        growth, count = len(self.whole) / len(self.splits[0][0]), setting.components
+        growth, count = np.sqrt(len(self.whole) / len(self.splits[0][0])), setting.components
         if count > 1 and not self.mixtures.components:
-            count = min(round(np.sqrt(growth) * count), MAX_COMPONENTS)
-        own_rows = (1 - setting.ridge) * growth * setting.components / count
+            count = min(round(growth * count), MAX_COMPONENTS)
+        own_rows = (1 - setting.ridge) * float(growth)
         return replace(setting, components=count, ridge=setting.ridge / (setting.ridge + own_rows))
 
     def _reconsidered(self, single: Choice) -> Choice:
@@ -170,26 +198,15 @@ class Search:
         Mixtures start from the mean scores of intervals, and so suffer less from haste.
         """
         name = single.setting.marginals
-        if (
-            not isinstance(single.setting, Setting)
-            or self._prepared(name)[0][0].scores.intervals < 2
-        ):
+        is_mixture = isinstance(single.setting, Setting)
+        if not is_mixture or self._fold(name, 0).learner.scores.intervals < 2:
             return single
-        self._learners[name] = [
-            (Learner(hasty.training, hasty.scores, PATIENT, hasty.even), readings)
-            for hasty, readings in self._learners[name]
-        ]
-        self._measured = None, []
-        setting, tables = self._descended([name], [1]).setting, []
-        for learner, readings in self._learners[name]:
-            density = learner.density(setting)
-            tables.append(np.column_stack([density.in_class(x, k) for k, x in enumerate(readings)]))
-        return Choice(setting, self._loss(tables))
+        setting = self._descended([name], [1], PATIENT).setting
+        return self.choice(setting, lambda number: self._fold(name, number, PATIENT).exact(setting))
 
     def _beats(self, several: Choice, simplest: Choice) -> bool:
         worthwhile = LEAST_ROW_GAIN * self.mixtures.of_features * self.rows
-        gain = simplest.loss.total - several.loss.total
-        return gain > worthwhile and several.loss.beats(simplest.loss)
+        return self._wins(several, simplest, max(worthwhile, LEAST_GAIN), STANDARD_ERRORS)
 
     def best(self, simplest: Choice | None = None) -> Any:
         """Choose a mixture if it clearly beats the ``simplest`` choice, or one component."""
@@ -205,3 +222,25 @@ class Search:
             simplest = several if self._beats(several, simplest) else simplest
         chosen = simplest.setting
         return self._grown(chosen) if isinstance(chosen, Setting) else chosen
+
+
+@dataclass
+class _Fold:
+    """A ``learner`` of the other rows, and a fold's own as each class reads them."""
+
+    learner: Learner
+    readings: list[Reading]
+    targets: Array | None
+    _last: tuple[Setting, Callable[[float], Array]] | None = None
+
+    def table(self, setting: Setting) -> Array:
+        """Score the rows, one interval at a time. Other tails of the last setting take no fit."""
+        normal = replace(setting, df=np.inf)
+        if self._last is None or self._last[0] != normal:
+            self._last = normal, self.learner.density(normal).by_tails(self.readings, self.targets)
+        return self._last[1](setting.df)
+
+    def exact(self, setting: Setting) -> Array:
+        """Score the rows in each class, as the fitted model would."""
+        density = self.learner.density(setting)
+        return np.column_stack([density.in_class(x, k) for k, x in enumerate(self.readings)])

@@ -53,16 +53,22 @@ def test_a_likelihood_of_targets_that_is_three_times_too_sharp_gets_a_third():
     assert found == pytest.approx(1 / 3, rel=0.07)
 
 
-def test_the_search_follows_a_valley_and_scores_each_point_once():
+def test_the_search_follows_a_valley_and_tries_each_point_once():
     tried = []
 
     def loss(first, second):
-        tried.append((first, second))
         return 3 * (first - 4) ** 2 + (second - first) ** 2
 
-    assert descend(loss, [list(range(7))] * 2, (0, 6)) == (4, 4)
+    def wins(ahead, point):
+        tried.append(ahead)
+        return loss(*ahead) < loss(*point)
+
+    assert descend(wins, [list(range(7))] * 2, (0, 6)) == (4, 4)
     assert len(tried) == len(set(tried))
-    assert descend(lambda x: 0.1 * x, [[0, 1, 2]], (2,)) == (2,)
+
+
+def test_the_search_ends_even_if_every_step_wins():
+    assert descend(lambda ahead, point: True, [[0, 1, 2]], (2,)) == (0,)
 
 
 @given(sizes=st.lists(st.integers(1, 60), min_size=1, max_size=4), visits=st.sampled_from([1, 3]))

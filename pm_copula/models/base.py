@@ -25,10 +25,8 @@ from pm_copula.models.query.targets import common_grid
 from pm_copula.models.sampling import imputation, replicates, synthesis
 from pm_copula.models.sampling.conditions import is_table
 from pm_copula.models.sampling.patterns import Patterns
-from pm_copula.models.stored_types import STORED_TYPES, SavedModel
 from pm_copula.models.wording import described_density, described_rows
 from pm_copula.rules.gaps import GapTrees
-from pm_copula.storage import file
 
 
 class Model(ABC):
@@ -678,6 +676,9 @@ class Model(ABC):
         >>> path = tempfile.mkdtemp() + "/iris.nc"
         >>> pmc.YADA().fit(iris, "target").save(path)
         """
+        from pm_copula.models.stored_types import STORED_TYPES, SavedModel
+        from pm_copula.storage import file
+
         saved = SavedModel(self._tag, self.get_params(), self._state, self.patterns_)
         file.write(path, saved, STORED_TYPES)
 

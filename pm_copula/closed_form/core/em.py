@@ -8,7 +8,6 @@ Little and Rubin (2019). Statistical Analysis with Missing Data, third edition, 
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
 from pm_copula.closed_form.core.arrays import Array
 from pm_copula.closed_form.core.gaussian import Gaussian
@@ -44,6 +43,7 @@ def expected_values(
 
 def _fill_linked(residual: Array, missing: Array, noise: Gaussian, rows: RowCovariance) -> Array:
     """Solve together the missing cells that the precision between rows links."""
+    from scipy import sparse
     from scipy.sparse.csgraph import connected_components
 
     size = residual.shape[1]

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy  # it loads `sparse` on first use, which most fits never come to
 
 from pm_copula.closed_form.core.arrays import Array, Index, Mask
 from pm_copula.closed_form.core.gaussian import Gaussian
@@ -93,7 +93,7 @@ class RowCovariance:
         if isinstance(self.V, AR1 | Exchangeable):
             return self._structure[0]
         if self.V is None or self.V.ndim == 1:
-            return sparse.diags_array(self.variances**-0.5).tocsr()
+            return scipy.sparse.diags_array(self.variances**-0.5).tocsr()
         try:
             return Gaussian(self.V[np.ix_(self.position, self.position)]).whitener
         except np.linalg.LinAlgError:
@@ -105,15 +105,13 @@ class RowCovariance:
 
     def colour(self, noise: Array) -> Array:
         """Give independent rows the covariance ``V``."""
-        from scipy.sparse.linalg import spsolve, spsolve_triangular
-
         if self.independent:
             return noise * np.sqrt(self.variances)[:, None]
         if isinstance(self.V, Exchangeable):  # the whitener's rows are orthogonal
             return self.whitener.T @ (self._structure[1][:, None] * noise)
         if isinstance(self.V, AR1):
-            return spsolve(self.whitener, noise).reshape(noise.shape)
-        return spsolve_triangular(sparse.csr_array(self.whitener), noise)
+            return scipy.sparse.linalg.spsolve(self.whitener, noise).reshape(noise.shape)
+        return scipy.sparse.linalg.spsolve_triangular(scipy.sparse.csr_array(self.whitener), noise)
 
     @property
     def log_det(self) -> float:
@@ -162,8 +160,8 @@ def _autoregressive(rho: float, order: Index, steps: Array) -> tuple[Any, Array]
     link = rho ** (steps[later].round() if rho < 0 else steps[later])
     variances = np.ones(len(order))
     variances[order[later]] = 1 - link**2
-    predictor = sparse.csr_array((link, (order[later], order[later - 1])), (len(order),) * 2)
-    return _scaled(sparse.eye_array(len(order)) - predictor, variances)
+    predictor = scipy.sparse.csr_array((link, (order[later], order[later - 1])), (len(order),) * 2)
+    return _scaled(scipy.sparse.eye_array(len(order)) - predictor, variances)
 
 
 def _exchangeable(rho: float, order: Index, steps: Array) -> tuple[Any, Array]:
@@ -186,9 +184,9 @@ def _exchangeable(rho: float, order: Index, steps: Array) -> tuple[Any, Array]:
         weights = weights / np.sqrt(half * rest * (half + rest))
         parts.append((weights, (start + middle)[has_two], cells[has_two]))
     weights, rows, columns = map(np.concatenate, zip(*parts, strict=True))
-    contrasts = sparse.csr_array((weights, (rows, order[columns])), (len(order),) * 2)
+    contrasts = scipy.sparse.csr_array((weights, (rows, order[columns])), (len(order),) * 2)
     return _scaled(contrasts, np.where(is_first, 1 + (size - 1) * rho, 1 - rho))
 
 
 def _scaled(contrasts: Any, variances: Array) -> tuple[Any, Array]:
-    return (sparse.diags_array(variances**-0.5) @ contrasts).tocsr(), variances
+    return (scipy.sparse.diags_array(variances**-0.5) @ contrasts).tocsr(), variances

@@ -37,7 +37,8 @@ def once_each(values: Array, columns: Sequence[Column], groups: Array | None = N
             column[rows[_is_repeat(column[rows], person[rows])]] = np.nan
 
     # Folds need people to be certain. Here doubt is enough, and two columns can raise it.
-    count = {j: _counts(values[:, j]) for j in _most_repeated(values)}
+    code = {j: _codes(values[:, j]) for j in _most_repeated(values)}
+    count = {j: np.bincount(own)[own] for j, own in code.items()}
     rare = {j: (n >= SEVERAL_PEOPLE) & (n <= RARE_SHARE * len(values)) for j, n in count.items()}
     personal = {j for j in count if _may_describe_people(values[:, j])}
     for j, k in combinations(rare, 2):
@@ -45,11 +46,12 @@ def once_each(values: Array, columns: Sequence[Column], groups: Array | None = N
         if personal.isdisjoint((j, k)) or (columns[j].levels and columns[k].levels):
             continue
         rows = np.flatnonzero(rare[j] & rare[k])
-        first, second = (np.unique(values[rows, i], return_inverse=True)[1] for i in (j, k))
-        pair = first * len(rows) + second
-        by_chance = (count[j][rows] - 1) * (count[k][rows] - 1) / len(values)
-        together = _counts(pair)
+        pair = _codes(code[j][rows] * len(values) + code[k][rows])
+        together = np.bincount(pair)[pair]
         linked = together >= SEVERAL_PEOPLE
+        if not linked.any():
+            continue
+        by_chance = (count[j][rows] - 1) * (count[k][rows] - 1) / len(values)
         linked[linked] = pdtrc(together[linked] - 2, by_chance[linked]) < COINCIDENCE
         for i in personal.intersection((j, k)):
             few = linked & (count[i][rows] <= LARGEST_CLUMP)
@@ -77,10 +79,9 @@ def _may_describe_people(x: Array) -> bool:
     return bool(usual <= max(USUAL_VISITS, min(USUAL_SHARE * len(x), LARGEST_CLUMP)))
 
 
-def _counts(x: np.ndarray) -> Index:
-    """Return how often each cell's value occurs. A missing one occurs once."""
-    _, value, count = np.unique(x, return_inverse=True, return_counts=True, equal_nan=False)
-    return count[value]
+def _codes(x: np.ndarray) -> Index:
+    """Give equal values one number, and each missing cell its own."""
+    return np.unique(x, return_inverse=True, equal_nan=False)[1]
 
 
 def _is_repeat(x: Array, person: np.ndarray) -> Mask:

@@ -37,9 +37,8 @@ def profiled(columns: Sequence[Column], sample: Array, once: Array | None = None
     count = (~np.isnan(values)).sum(axis=1, keepdims=True)
     steps = _steps([columns[j] for j in numbers], np.hstack([extremes, values]))
     if once is not None:
-        for i in np.flatnonzero(
-            np.isnan(once).sum(axis=0)[numbers] > len(sample) - count[:, 0]
-        ).tolist():
+        has_repeats = np.isnan(once).sum(axis=0)[numbers] > len(sample) - count[:, 0]
+        for i in np.flatnonzero(has_repeats).tolist():
             _spread_out(values[i, : count[i, 0]], once[:, numbers[i]])
     quantiles = _quantiles(values, count, extremes)
     powers = _end_powers(values, count, quantiles)
@@ -74,11 +73,13 @@ def described(values: pd.Series, kind: str | None) -> Column:
 
 def _spread_out(rising: Array, once: Array) -> None:
     """Spread the repeats of each private value evenly, half way to its neighbours, in place."""
-    distinct, first, count = np.unique(rising, return_index=True, return_counts=True)
-    edges = np.r_[distinct[0], (distinct[1:] + distinct[:-1]) / 2, distinct[-1]]
-    spread = np.interp(np.arange(len(rising)) + 0.5, np.r_[first, len(rising)], edges)
-    own = (is_private(distinct, once) & (count > 1)).repeat(count)
-    rising[own] = spread[own]
+    starts = np.flatnonzero(np.concatenate([[True], rising[1:] > rising[:-1], [True]]))
+    distinct, count = rising[starts[:-1]], starts[1:] - starts[:-1]
+    edges = np.concatenate([distinct[:1], (distinct[1:] + distinct[:-1]) / 2, distinct[-1:]])
+    is_spread = count > 1
+    is_spread[is_spread] = is_private(distinct[is_spread], once)
+    own = np.flatnonzero(is_spread.repeat(count))
+    rising[own] = np.interp(own + 0.5, starts, edges)
 
 
 def _at(values: Array, rank: Array) -> Array:

@@ -17,7 +17,7 @@ from pm_copula.data.schema import Rows, Schema
 
 # Cells are scaled to lie between 0 and 1, and a gap stands apart from them all.
 GAP = -0.5
-CACHED_CELLS = 50_000
+CACHED_CELLS = 100_000
 # Scores that agree in this many bits differ only by rounding error.
 SCORE_BITS = 36
 # The last bits of a key tell apart rows whose tie-breaks differ by this much.
@@ -70,7 +70,6 @@ class RowOrder:
 
     def keys(self, rows: Rows) -> Keys:
         """Place some rows."""
-        key = np.empty(len(rows), np.int64)
         score, tie_break = np.empty((2, len(rows)))
         # Irrational weights, so that different rows of whole numbers get different sums.
         by_position = np.sqrt(np.pi + np.arange(len(self._columns))) % 1 + 1
@@ -78,11 +77,13 @@ class RowOrder:
         for block, cells in self._scaled(rows):
             # Unlike BLAS, einsum gives a row the same sum wherever in a block it lies.
             tie_break[block] = np.einsum("ij,j->i", cells, by_position)
-            for part in (rows.weight, rows.group):
-                # Equal rows of different weights or groups are not the same row.
-                tie_break[block] += 0 if part is None else np.arctan(part[block])
             nameless = self._nameless(cells, self._shares)
             score[block] = np.einsum("ij,j->i", nameless[:, :scored], self.weights)
+        for part in (rows.weight, rows.group):
+            # Equal rows of different weights or groups are not the same row.
+            tie_break += 0 if part is None else np.arctan(part)
+        key = np.empty(len(rows), np.int64)
+        for block in blocks(len(rows), 1, CACHED_CELLS):
             key[block] = self._packed(rows.label[block], score[block], tie_break[block])
         return Keys(key, tie_break, score)
 
@@ -137,16 +138,19 @@ class RowOrder:
     def _scaled(self, rows: Rows) -> Iterator[tuple[slice, Array]]:
         """Yield blocks of ``_columns``, scaled to their range."""
         low, high = _ranges(self._columns)
-        unit = divide(1, high - low)
-        parts = [rows.features, rows.covariates]
+        parts = list(blocks(len(rows), len(low), CACHED_CELLS))
+        # NumPy is several times as fast with operands of one shape as with a broadcast row.
+        low, unit = (np.tile(row, (parts[0].stop, 1)) for row in (low, divide(1, high - low)))
+        roles = [rows.features, rows.covariates]
         if len(self._scored) > len(self.schema.features):
-            parts.insert(1, rows.label[:, None])
-        for block in blocks(len(rows), len(low), CACHED_CELLS):
-            cells = np.empty((block.stop - block.start, len(low)))
-            np.concatenate([part[block] for part in parts], axis=1, out=cells)
-            cells -= low
-            cells *= unit
-            if np.isnan(cells.sum()):
+            roles.insert(1, rows.label[:, None])
+        for block in parts:
+            size = block.stop - block.start
+            cells = np.empty_like(low[:size])
+            np.concatenate([role[block] for role in roles], axis=1, out=cells)
+            cells -= low[:size]
+            cells *= unit[:size]
+            if np.isnan(cells.max(initial=0)):
                 cells[np.isnan(cells)] = GAP
             yield block, cells
 

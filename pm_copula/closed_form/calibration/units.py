@@ -13,7 +13,7 @@ Kish (1965). Survey Sampling, on the design effect.
 
 import numpy as np
 
-from pm_copula.closed_form.core.arrays import Array, Index, Mask, blocks, divide, scrambled
+from pm_copula.closed_form.core.arrays import Array, Index, Mask, blocks, divide, members, scrambled
 from pm_copula.closed_form.core.order_statistics import evenly
 
 # People are told apart by so many columns, those with the most different values.
@@ -57,19 +57,23 @@ def people(values: Array, groups: Array | None = None) -> Index:
     variety = (np.diff(ordered, axis=0) > 0).sum(axis=0)
     least = np.sort(variety)[-IDENTIFYING_COLUMNS:][0]
     chosen = values[:, np.flatnonzero(variety >= least)[: 2 * IDENTIFYING_COLUMNS]]
-    order = np.argsort(chosen, axis=0, kind="stable")
-    rarity = _rarity(chosen)
+    codes = np.column_stack([np.unique(column, return_inverse=True)[1] for column in chosen.T])
+    rarity = np.where(np.isnan(chosen), 0, _rarity(codes))
     links = []
-    for first, second in zip(order[:-1].T, order[1:].T, strict=True):
-        evidence = np.where(chosen[first] == chosen[second], rarity[first], 0).sum(axis=1)
+    for code in codes.T:
+        # NumPy sorts short integers by radix.
+        order = np.argsort(code.astype(np.min_scalar_type(rows)), kind="stable")
+        first, second = order[:-1], order[1:]
+        in_order = codes.take(order, axis=0)
+        agree = in_order[:-1] == in_order[1:]
+        evidence = np.einsum("ij,ij->i", agree, rarity.take(first, axis=0))
         linked = evidence > np.log(rows / FALSE_LINK)
         links.append([first[linked], second[linked]])
     return connected(rows, *np.hstack(links))
 
 
-def _rarity(values: Array) -> Array:
-    """Return the surprise, in nats, that a stranger has the same value as each cell."""
-    codes = np.column_stack([np.unique(column, return_inverse=True)[1] for column in values.T])
+def _rarity(codes: Index) -> Array:
+    """Return the surprise, in nats, that a stranger has the same code of a value as each cell."""
     # Copies of a row must not make its own values look common.
     cells = codes * codes.shape[1] + np.arange(codes.shape[1])
     _, distinct = np.unique(scrambled(cells.astype(np.uint64)).sum(axis=1), return_index=True)
@@ -139,24 +143,33 @@ def standardised(values: Array, classes: Index) -> Array:
     )
     least, most = some[:1], np.take_along_axis(some, last[None], 0)
     scale = np.where(high > low, high - low, most - least)
-    cells = np.arcsinh(divide(values - (low + high) / 2, np.nan_to_num(scale)))
-    for k in np.unique(classes):
-        own = cells[classes == k]
-        known = ~np.isnan(own)
-        cells[classes == k] = np.where(known, own - divide(np.nansum(own, 0), known.sum(0)), 0)
+    # A constant column has no scale, and an infinite one makes it zero.
+    cells = np.arcsinh((values - (low + high) / 2) / np.where(scale > 0, scale, np.inf))
+    for rows in members(classes):
+        own = cells[rows]
+        missing = np.isnan(own)
+        own[missing] = 0
+        own -= divide(own.sum(axis=0), len(own) - missing.sum(axis=0))
+        own[missing] = 0
+        cells[rows] = own
+    deviation = _lengths(cells) / np.sqrt(len(cells))
     # What is left of a column that the classes determine is rounding error.
-    return divide(cells, cells.std(axis=0) * (cells.std(axis=0) > 1e-6))
+    return cells / np.where(deviation > 1e-6, deviation, np.inf)
+
+
+def _lengths(values: Array) -> Array:
+    """Return the norm of each column, without NumPy's temporary table of squares."""
+    return np.sqrt(np.einsum("ij,ij->j", values, values))
 
 
 def clumps(points: Array, classes: Index) -> Index:
     """Join each row to its nearest rows of its class, up to the last jump in their distances."""
     rows = np.arange(len(points))
-    members = [rows[classes == k] for k in np.unique(classes)]
     # A jump needs a row before it, one after it, and more to compare it with.
-    members = [own for own in members if _neighbours(len(own)) > 2]
-    if not members or not _are_clumped([points[own] for own in members]):
+    by_class = [own for own in members(classes) if _neighbours(len(own)) > 2]
+    if not by_class or not _are_clumped([points[own] for own in by_class]):
         return rows
-    unit = connected(len(rows), *np.hstack([own[_links(points[own])] for own in members]))
+    unit = connected(len(rows), *np.hstack([own[_links(points[own])] for own in by_class]))
     too_large = np.bincount(unit)[unit] > LARGEST_CLUMP
     return np.unique(np.where(too_large, len(rows) + rows, unit), return_inverse=True)[1]
 
@@ -270,21 +283,25 @@ def runs(points: Array, classes: Index, position: Index) -> Index:
 def _run_count(by_class: list[Array], products: Array) -> int | None:
     """Return the most runs that outlast the ``products`` of consecutive rows, if any do."""
     # Other columns may follow a sorted one in any curve, so only a brief resemblance counts.
-    is_sorted = _is_monotone(by_class) & (products.mean(axis=0) > 0.5)
+    is_strong = products.mean(axis=0) > 0.5
+    is_sorted = _is_monotone([own[:, is_strong] for own in by_class])
     counts = RUNS[:1] if is_sorted.any() else RUNS
+    totals = [np.cumsum(own, axis=0) for own in by_class]
 
     def lasting(count: int) -> Array:
-        return np.vstack([_products_ahead(own, len(own) // count) for own in by_class])
+        each = zip(by_class, totals, strict=True)
+        return np.vstack([_products_ahead(own, total, len(own) // count) for own, total in each])
 
-    # Over the length of a unit, the resemblance is half of the next row's on average.
+    def fading(lasting: Array) -> Array:
+        # Over the length of a unit, the resemblance is half of the next row's on average.
+        return products.sum(axis=0) - 2 * lasting.sum(axis=0)
+
     longest = lasting(counts[-1])
-    fading = (products - 2 * longest).sum(axis=0)
     # What the table is sorted by must not hide the units that the other columns show.
-    brief = fading > -RESEMBLANCE / 2 * np.linalg.norm(products, axis=0)
-    if not _is_positive((products - longest)[:, brief]):
+    brief = fading(longest) > -RESEMBLANCE / 2 * _lengths(products)
+    if not _is_positive((products - longest).compress(brief, axis=1)):
         return None
-    outlasting = (count for count in counts if (products - 2 * lasting(count))[:, brief].sum() > 0)
-    return next(outlasting, None)
+    return next((count for count in counts if fading(lasting(count))[brief].sum() > 0), None)
 
 
 def _is_monotone(by_class: list[Array]) -> Mask:
@@ -295,16 +312,17 @@ def _is_monotone(by_class: list[Array]) -> Mask:
 
 def _is_positive(products: Array) -> bool:
     """Tell whether all columns together clearly resemble the next row's, or any one of them."""
-    terms = np.column_stack([products.sum(axis=1), products])
-    # The best of so many columns must stand out further, for the same chance of a false find.
-    tries = np.append(1, np.full(products.shape[1], products.shape[1]))
-    least = np.sqrt(RESEMBLANCE**2 + 2 * np.log(tries))
-    return bool((terms.sum(axis=0) > least * np.linalg.norm(terms, axis=0)).any())
+
+    def stands_out(terms: Array) -> bool:
+        # The best of so many columns must stand out further, for the same chance of a false find.
+        least = np.sqrt(RESEMBLANCE**2 + 2 * np.log(max(terms.shape[1], 1)))
+        return bool((terms.sum(axis=0) > least * _lengths(terms)).any())
+
+    return stands_out(products.sum(axis=1, keepdims=True)) or stands_out(products)
 
 
-def _products_ahead(points: Array, length: int) -> Array:
-    """Multiply each row but the last by the mean of so many rows that follow it."""
-    total = np.cumsum(points, axis=0)
+def _products_ahead(points: Array, total: Array, length: int) -> Array:
+    """Multiply each row but the last by the mean of so many next rows, from their running total."""
     rows = np.arange(len(points) - 1)
     last = (rows + max(length, 1)).clip(max=len(points) - 1)
     return points[:-1] * (total[last] - total[:-1]) / (last - rows)[:, None]
@@ -329,8 +347,7 @@ def design_effect(points: Array, unit: Index, weights: Array, classes: int) -> f
         # Nothing shows how units differ, so each counts as one row.
         return rows / count
     terms = points * weights[:, None]
-    totals = np.zeros((count, points.shape[1]))
-    np.add.at(totals, unit, terms)
-    between = (totals**2).sum(axis=0) * count / (count - classes)
-    within = (terms**2).sum(axis=0) * rows / (rows - classes)
+    totals = np.column_stack([np.bincount(unit, column) for column in terms.T])
+    between = _lengths(totals) ** 2 * count / (count - classes)
+    within = _lengths(terms) ** 2 * rows / (rows - classes)
     return float(divide(between, within).max(initial=1))

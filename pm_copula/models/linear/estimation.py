@@ -301,10 +301,12 @@ def _first_pass(
     design: Design, middle: Array, wide: bool, rows: Rows
 ) -> tuple[Moments, Moments, Presence]:
     """Summarise the complete rows, and the others filled with ``middle``; count the cells."""
-    whole, part = _split(rows)
+    schema = design.schema
+    presence = Presence.of(rows.features, strata(schema, rows), len(schema.classes) or 1)
+    is_complete = presence.seen.sum() == rows.features.size
+    whole, part = (rows, rows.take(slice(0))) if is_complete else _split(rows)
     values = design.features(part)
     filled = np.where(np.isnan(values), middle, values)
-    schema = design.schema
 
     def moments(some: Rows, values: Array) -> Moments:
         return Moments.of(
@@ -315,11 +317,7 @@ def _first_pass(
             weight=some.weight,
         )
 
-    return (
-        moments(whole, design.features(whole)),
-        moments(part, filled),
-        Presence.of(rows.features, strata(schema, rows), len(schema.classes) or 1),
-    )
+    return moments(whole, design.features(whole)), moments(part, filled), presence
 
 
 def check_identified(design: Design, moments: Moments) -> None:

@@ -32,7 +32,10 @@ class Sampling:
 
 @dataclass(frozen=True)
 class TrainingRows:
-    """Independent ``rows``, each with a random ``key``, a ``person``, and a ``unit`` for folds."""
+    """Independent ``rows``, each with a random ``key``, a ``person``, and a ``unit`` for folds.
+
+    Where runs are the only units, the whole table is worth so many ``effective_rows``.
+    """
 
     schema: Schema
     rows: Rows
@@ -40,6 +43,7 @@ class TrainingRows:
     person: Index
     unit: Index
     sampling: Sampling
+    effective_rows: float | None = None
 
     @classmethod
     def of(cls, source: Source, size: int) -> "TrainingRows":
@@ -56,6 +60,12 @@ class TrainingRows:
         modelled = _nameless(schema, modelled)
         points = units.standardised(modelled, classes)
         sampling = Sampling(total, f"{_count(person):,} groups")
+        effective_rows = None
+
+        def design_effect(unit: Index) -> float:
+            of_sample = units.design_effect(points, unit, rows.weights, len(np.unique(classes)))
+            return 1 + (of_sample - 1) * total / len(rows)
+
         if rows.group is None:
             person = units.joined(person, units.clumps(points, classes))
             numeric = np.array([not column.levels for column in schema.columns])
@@ -65,14 +75,16 @@ class TrainingRows:
             position = rows.covariance.position
             has_levels = [bool(c.levels) and c is not schema.label for c in schema.columns]
             section = units.sections(values[:, has_levels], classes, position)
-            points = points if section is classes else units.standardised(modelled, section)
-            unit = units.whole(alike, units.runs(points, classes, position), position)
+            within = points if section is classes else units.standardised(modelled, section)
+            unit = units.whole(alike, units.runs(within, classes, position), position)
             sampling = Sampling(total, _found(len(rows), *map(_count, (person, alike, unit))))
+            if _count(unit) < _count(alike) and _count(alike) >= (1 - NOTABLE_COPIES) * len(rows):
+                effective_rows = total / design_effect(unit)
         else:
-            effect = units.design_effect(points, unit, rows.weights, len(np.unique(classes)))
-            sampling = replace(sampling, design_effect=1 + (effect - 1) * total / len(rows))
+            sampling = replace(sampling, design_effect=design_effect(unit))
         rows = replace(rows, covariance=rows.covariance.diagonal())
-        return cls(schema, rows, _keys(source.order.hashes(rows), classes), person, unit, sampling)
+        key = _keys(source.order.hashes(rows), classes)
+        return cls(schema, rows, key, person, unit, sampling, effective_rows)
 
     def __len__(self) -> int:
         return len(self.rows)

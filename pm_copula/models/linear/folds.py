@@ -16,6 +16,8 @@ FOLDS = 10
 COSTLY_FOLDS = 5
 # From so many features on, a fold's factorisations take longer than all the sums.
 COSTLY_FEATURES = 300
+# By the usual rule of thumb, so many rows a feature leave the estimates little error.
+ROWS_PER_FEATURE = 10
 
 
 def linear_folds(
@@ -27,8 +29,10 @@ def linear_folds(
     """Take each fold out of the ``whole`` fit where that is exact, or else fit the others."""
     design, estimate = whole.design, whole.estimate
     share = len(training) / source.class_rows.sum()
-    # A unit's rows beyond the sample would stay in the sums.
-    is_apart = share == 1 or not training.sampling.units
+    # A unit's rows beyond the sample would stay in the sums. If the table is worth many rows, that
+    # flatters the fit less than a fit to the sample alone would belittle it.
+    needed = max(len(training), ROWS_PER_FEATURE * len(estimate.kept))
+    is_apart = share == 1 or not training.sampling.units or (training.effective_rows or 0) > needed
     # A warp flatters the rows that it was fitted to, as none of them lies beyond its range.
     subtracts = (
         estimate.complete and source.independent and is_apart and not (design.warp and share == 1)

@@ -24,7 +24,7 @@ from pm_copula.models.linear import merging
 from pm_copula.models.linear.density import LinearDensity
 from pm_copula.models.linear.design import Design
 from pm_copula.models.linear.estimation import Estimate, Statistics, estimate, least_squares
-from pm_copula.models.linear.folds import linear_folds
+from pm_copula.models.linear.folds import ROWS_PER_FEATURE, linear_folds
 from pm_copula.models.options import check_choice
 from pm_copula.models.priors.forms import check_weights
 from pm_copula.models.training import Sampling, TrainingRows
@@ -38,8 +38,6 @@ MAX_KNOTS = 30
 OUTER_KNOTS = (0.025, 0.975)
 # From this many classes x features², half as many rows are held out.
 COSTLY_ROW = 1e6
-# By the usual rule of thumb, so many rows a feature leave the estimates little error.
-ROWS_PER_FEATURE = 10
 
 
 class MBI(Model):

@@ -449,7 +449,7 @@ class Model(ABC):
         *,
         covariates: Any = None,
         obs_cov: Any = None,
-        draws: int = 400,
+        draws: int | str = "auto",
         random_seed: Any = None,
         progressbar: bool = True,
     ) -> Any:
@@ -459,8 +459,8 @@ class Model(ABC):
         ----------
         X, y, covariates, obs_cov, progressbar
             As in ``fit``; they do not change the posterior. ``y`` defaults to the label's column.
-        draws : int, default 400
-            How many draws in all.
+        draws : int or "auto", default "auto"
+            How many draws in all: 400, or down to 100 where the replicated rows would pass 100 MB.
         random_seed : int or Generator, optional
             The seed of the draws.
 

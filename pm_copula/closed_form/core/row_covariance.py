@@ -105,6 +105,8 @@ class RowCovariance:
 
     def colour(self, noise: Array) -> Array:
         """Give independent rows the covariance ``V``."""
+        if self.V is None:
+            return noise
         if self.independent:
             return noise * np.sqrt(self.variances)[:, None]
         if isinstance(self.V, Exchangeable):  # the whitener's rows are orthogonal

@@ -188,8 +188,10 @@ class LinearDensity:
 
     def as_coded(self, values: Array) -> Array:
         """Put the constant features back, and undo the warp."""
-        coded = np.tile(self.estimate.moments.mean[self.design.size :], (len(values), 1))
-        coded[:, self.estimate.kept] = values
+        coded, mean = values, self.estimate.moments.mean[self.design.size :]
+        if len(self.estimate.kept) < len(mean):
+            coded = np.tile(mean, (len(values), 1))
+            coded[:, self.estimate.kept] = values
         return self.design.warp.backward(coded) if self.design.warp else coded
 
     def _draw_coded(self, rng: np.random.Generator, rows: Rows, mass: float = 1.0) -> Array:

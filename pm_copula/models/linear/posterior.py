@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from pm_copula.closed_form.core.arrays import Array
-from pm_copula.closed_form.core.gaussian import Gaussian
+from pm_copula.closed_form.core.gaussian import Gaussian, gap_batches
 from pm_copula.closed_form.core.student import log_density_of_scores, student_draw
 from pm_copula.data.cells import level_array
 from pm_copula.data.limits import MAX_CELLS, check_size
@@ -24,35 +24,70 @@ class LinearDraw:
     B: Array
     noise: Gaussian
 
-    def _mean(self, rows: Rows) -> Array:
-        return self.fitted.estimate.posterior.centred(self.fitted.design.regressors(rows)) @ self.B
-
     def log_density(self, rows: Rows) -> Array:
         """Return each row's log density at its own label."""
-        residual = self.fitted.values(rows) - self._mean(rows)
-        missing = np.isnan(residual)
-        size, variances = (~missing).sum(axis=1), rows.covariance.variances
-        squared, log_det = self.noise.distance(residual, missing)
-        constant = (
-            self.fitted.log_slopes(rows).sum(axis=1) - (log_det + size * np.log(variances)) / 2
-        )
-        return constant + log_density_of_scores(squared / variances, size, self.fitted.df or np.inf)
+        return _CodedRows(self.fitted, rows).log_density(self.B, self.noise)
 
     def draw(self, rng: np.random.Generator, rows: Rows, mass: float = 1.0) -> Array:
         """Draw features at each row's label, given its known ones."""
-        mean, df = self._mean(rows), self.fitted.df
+        mean, df = _centred_design(self.fitted, rows) @ self.B, self.fitted.df
         scale = rows.covariance.variances * (df - 2 if df else 1)
         residual = self.fitted.values(rows) - mean
         drawn = student_draw(rng, self.noise, residual, scale, df or np.inf, mass)
         return self.fitted.table_like(self.fitted.as_coded(mean + drawn))
 
-    def replicate(self, rng: np.random.Generator, rows: Rows) -> Array:
+
+def _centred_design(fitted: Any, rows: Rows) -> Array:
+    return fitted.estimate.posterior.centred(fitted.design.regressors(rows))
+
+
+class _CodedRows:
+    """Rows with all that no parameter changes, such as their patterns of gaps, worked out once."""
+
+    def __init__(self, fitted: Any, rows: Rows) -> None:
+        self.fitted = fitted
+        self.covariance = rows.covariance
+        self.variances = rows.covariance.variances
+        self.design = _centred_design(fitted, rows)
+        values = fitted.values(rows)
+        self.kept = Gaussian.worth_keeping(np.isnan(values))
+        values = np.ascontiguousarray(values if self.kept is None else values[:, self.kept])
+        missing = np.isnan(values)
+        self.values = values
+        self.missing_cells = np.flatnonzero(missing)
+        self.gaps = list(gap_batches(missing))
+        self.size = (~missing).sum(axis=1)
+        self.constant = fitted.log_slopes(rows).sum(axis=1) - self.size * np.log(self.variances) / 2
+
+    def log_density(self, B: Array, noise: Gaussian) -> Array:
+        """Return each row's log density at its own label."""
+        if self.kept is not None:
+            B, noise = B[:, self.kept], noise.marginal(self.kept)
+        residual = self.values - self.design @ B
+        residual.put(self.missing_cells, 0)
+        pull = noise.solve(residual)
+        log_det = np.full(len(residual), noise.log_det)
+        # At their conditional means, the missing cells add nothing to a row's distance.
+        for rows, columns, first, same in self.gaps:
+            cells = rows[:, None] * residual.shape[1] + columns
+            precision = noise.precision_among(columns[first])
+            covariance = np.linalg.inv(precision).take(same, axis=0)
+            residual.put(cells, -np.einsum("rij,rj->ri", covariance, pull.take(cells)))
+            log_det[rows] += np.linalg.slogdet(precision).logabsdet[same]
+        log_det[self.size == 0] = 0
+        white = noise.whiten(residual)
+        squared = np.einsum("ij,ij->i", white, white) / self.variances
+        of_scores = log_density_of_scores(squared, self.size, self.fitted.df or np.inf)
+        return self.constant - log_det / 2 + of_scores
+
+    def replicate(self, rng: np.random.Generator, B: Array, noise: Gaussian) -> Array:
         """Draw whole rows from the very density, as correlated as ``obs_cov`` says."""
-        mean, df = self._mean(rows), self.fitted.df
-        noise = self.noise.colour(rows.covariance.colour(rng.standard_normal(mean.shape)))
-        if df:
-            noise *= np.sqrt((df - 2) / rng.chisquare(df, (len(rows), 1)))
-        return self.fitted.design.feature_coding.collapse(self.fitted.as_coded(mean + noise))
+        white = rng.standard_normal((len(self.design), B.shape[1]))
+        drawn = noise.colour(self.covariance.colour(white))
+        if df := self.fitted.df:
+            drawn *= np.sqrt((df - 2) / rng.chisquare(df, (len(drawn), 1)))
+        drawn += self.design @ B
+        return self.fitted.design.feature_coding.collapse(self.fitted.as_coded(drawn))
 
 
 @dataclass(frozen=True)
@@ -75,7 +110,9 @@ class LinearDraws:
 
     def replicated(self, rng: np.random.Generator, rows: Rows) -> Iterator[tuple[Array, Array]]:
         """Go through the draws, with the rows' log likelihood and their replicates."""
-        return ((one.log_density(rows), one.replicate(rng, rows)) for one in self)
+        coded = _CodedRows(self.fitted, rows)
+        for B, noise in self._drawn():
+            yield coded.log_density(B, noise), coded.replicate(rng, B, noise)
 
     def variables(self) -> xr.Dataset:
         """Return the coefficients of the plain design, and the covariance."""

@@ -13,14 +13,20 @@ from pm_copula.data.results import as_draws, beside_variables, obs_coordinate, r
 from pm_copula.data.schema import Rows, Schema
 from pm_copula.data.table import Table
 from pm_copula.models.fit import Fit
+from pm_copula.models.inversion import AUTO_BYTES
 from pm_copula.models.query.base import observed_labels
+
+# ArviZ asks for 400 effective draws, and a 90% interval from 100 has only five beyond each end.
+MOST_AUTO_DRAWS = 400
+LEAST_AUTO_DRAWS = 100
 
 
 def posterior_draws(
-    fit: Fit, table: Table | None, draws: int, random_seed: Any, progressbar: bool
+    fit: Fit, table: Table | None, draws: int | str, random_seed: Any, progressbar: bool
 ) -> Any:
     """Draw parameters and, for a table's rows, their log likelihood and replicates."""
-    schema, rng, draws = fit.schema, np.random.default_rng(random_seed), check_count(draws, "draws")
+    schema, rng = fit.schema, np.random.default_rng(random_seed)
+    draws = _draw_count(draws, 0 if table is None else len(table), len(schema.features))
     check_size(draws * len(schema.features), MAX_CELLS, "drawn parameters", "Ask for fewer draws.")
     drawn = fit.density.posterior(rng, draws)
     if table is None:
@@ -36,10 +42,9 @@ def posterior_draws(
     if schema.classes and (rows.label == UNSEEN).any():
         raise ValueError(f"y has labels other than the model's, which are {list(schema.classes)}.")
     posterior = _with_pairs(drawn.variables())
-    log_likelihood, replicates = (
-        np.empty((draws, len(rows))),
-        np.empty((draws, *rows.features.shape)),
-    )
+    log_likelihood = np.empty((draws, len(rows)))
+    # Each column becomes a variable, so its rows lie side by side.
+    replicates = np.empty((draws, len(schema.features), len(rows))).mT
     with progress("Replicating", draws, progressbar) as advance:
         for draw, of_rows in enumerate(drawn.replicated(rng, rows)):
             log_likelihood[draw], replicates[draw] = of_rows
@@ -55,6 +60,15 @@ def posterior_draws(
         observed_data=observed,
         constant_data=_constant_data(schema, rows, obs),
     )
+
+
+def _draw_count(draws: int | str, rows: int, features: int) -> int:
+    """Resolve ``draws=``. Each draw holds a replicate and a log likelihood of every row."""
+    if not (isinstance(draws, str) and draws == "auto"):
+        return check_count(draws, "draws")
+    affordable = AUTO_BYTES / (8 * max(rows, 1) * (features + 1))
+    # An even number makes two chains.
+    return int(np.clip(affordable, LEAST_AUTO_DRAWS, MOST_AUTO_DRAWS)) // 2 * 2
 
 
 def _with_pairs(posterior: xr.Dataset) -> xr.Dataset:

@@ -396,3 +396,26 @@ def test_merging_unlike_models_is_refused():
 def test_options_of_another_basis_are_refused(penguins, options):
     with pytest.raises(ValueError, match="needs basis="):
         pmc.MBIRegressor(**options).fit(penguins.dropna(), "body_mass_g")
+
+
+@pytest.mark.parametrize(("rows", "draws"), [(100, 400), (12_500, 200), (30_000, 100)])
+def test_many_rows_are_replicated_fewer_times_by_default(rows, draws):
+    X, y = np.random.default_rng(0).normal(size=(rows, 4)), np.arange(rows) % 2
+    idata = pmc.MBIClassifier("flat").fit(X, y).sample_posterior(X, y, progressbar=False)
+    assert idata.log_likelihood["features"].shape == (2, draws // 2, rows)
+
+
+@pytest.mark.parametrize("lacking", [0, 1])
+def test_each_draws_log_likelihood_is_the_normal_of_the_known_cells(lacking):
+    rng, y = np.random.default_rng(0), np.arange(40) % 2
+    X = rng.normal(size=(40, 4)) + rng.normal(size=(40, 1)) + y[:, None]
+    model = pmc.MBIClassifier().fit(X, y)
+    X[:, :3][rng.random((40, 3)) < 0.4] = np.nan
+    X[:, :lacking] = np.nan
+    idata = model.sample_posterior(X, y, draws=1, random_seed=0)
+    B, covariance = (idata.posterior[name].values[0, 0] for name in ("coefficients", "covariance"))
+    expected = [
+        stats.multivariate_normal(B[k, known], covariance[np.ix_(known, known)]).logpdf(row[known])
+        for row, k, known in zip(X, y, ~np.isnan(X), strict=True)
+    ]
+    np.testing.assert_allclose(idata.log_likelihood["features"][0, 0], expected)

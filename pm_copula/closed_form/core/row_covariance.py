@@ -105,6 +105,8 @@ class RowCovariance:
 
     def colour(self, noise: Array) -> Array:
         """Give independent rows the covariance ``V``."""
+        from scipy.sparse.linalg import spsolve, spsolve_triangular
+
         if self.V is None:
             return noise
         if self.independent:
@@ -112,8 +114,8 @@ class RowCovariance:
         if isinstance(self.V, Exchangeable):  # the whitener's rows are orthogonal
             return self.whitener.T @ (self._structure[1][:, None] * noise)
         if isinstance(self.V, AR1):
-            return scipy.sparse.linalg.spsolve(self.whitener, noise).reshape(noise.shape)
-        return scipy.sparse.linalg.spsolve_triangular(scipy.sparse.csr_array(self.whitener), noise)
+            return spsolve(self.whitener, noise).reshape(noise.shape)
+        return spsolve_triangular(scipy.sparse.csr_array(self.whitener), noise)
 
     @property
     def log_det(self) -> float:

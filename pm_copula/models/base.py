@@ -25,10 +25,8 @@ from pm_copula.models.query.targets import common_grid
 from pm_copula.models.sampling import imputation, replicates, synthesis
 from pm_copula.models.sampling.conditions import is_table
 from pm_copula.models.sampling.patterns import Patterns
-from pm_copula.models.stored_types import STORED_TYPES, SavedModel
 from pm_copula.models.wording import described_density, described_rows
 from pm_copula.rules.gaps import GapTrees
-from pm_copula.storage import file
 
 
 class Model(ABC):
@@ -451,7 +449,7 @@ class Model(ABC):
         *,
         covariates: Any = None,
         obs_cov: Any = None,
-        draws: int = 400,
+        draws: int | str = "auto",
         random_seed: Any = None,
         progressbar: bool = True,
     ) -> Any:
@@ -461,8 +459,8 @@ class Model(ABC):
         ----------
         X, y, covariates, obs_cov, progressbar
             As in ``fit``; they do not change the posterior. ``y`` defaults to the label's column.
-        draws : int, default 400
-            How many draws in all.
+        draws : int or "auto", default "auto"
+            How many draws in all: 400, or down to 100 where the replicated rows would pass 100 MB.
         random_seed : int or Generator, optional
             The seed of the draws.
 
@@ -678,6 +676,9 @@ class Model(ABC):
         >>> path = tempfile.mkdtemp() + "/iris.nc"
         >>> pmc.YADA().fit(iris, "target").save(path)
         """
+        from pm_copula.models.stored_types import STORED_TYPES, SavedModel
+        from pm_copula.storage import file
+
         saved = SavedModel(self._tag, self.get_params(), self._state, self.patterns_)
         file.write(path, saved, STORED_TYPES)
 

@@ -12,14 +12,11 @@ Mendell and Elston (1974). Multifactorial qualitative traits: genetic analysis a
 recurrence risks. Biometrics 30, 41-57.
 """
 
-from typing import NamedTuple
-
 import numpy as np
-from scipy.special import ndtr
 
 from pm_copula.closed_form.core.arrays import Array, blocks
 from pm_copula.closed_form.core.gaussian import Gaussian
-from pm_copula.closed_form.core.truncated import NODES, PLAIN_REACH, Interval, moments_within
+from pm_copula.closed_form.core.truncated import NODES, Interval, IntervalMoments, moments_within
 from pm_copula.closed_form.marginals.tail_models import normal_logpdf
 
 # What further sweeps would change is less than the error of the method itself.
@@ -135,34 +132,30 @@ def sequential_log_density(
     order = np.argsort(-resolved.round(ORDER_DECIMALS), kind="stable")
     resolved = resolved[order]
     gain = _gains(covariance[:, order[:, None], order], resolved)
-    # Each column is measured in its usual deviation, given the earlier ones.
-    usual = np.einsum("kii->ki", gain)[..., None].copy()
-    gain /= usual
     squared_gain = gain**2
-    log_density = np.zeros((len(covariance), lower.shape[1]))
     # For each column and row: its surprise, and the variance that it left beyond the usual.
     shift, excess = np.empty((2, len(covariance), *lower.shape))
+    log_density = np.zeros((len(covariance), lower.shape[1]))
     for strip in blocks(len(order), 1, STRIP):
         before = slice(strip.start)
-        cells = _Cells.of(lower[order[strip]], upper[order[strip]])
-        log_density += cells.constant - np.log(usual[:, strip, 0]) @ cells.is_point
-        offsets = (cells.edge - mean[:, order[strip]]) / usual[:, strip]
-        offsets -= gain[:, strip, before] @ shift[:, before]
+        centres = mean[:, order[strip]] + gain[:, strip, before] @ shift[:, before]
         variances = squared_gain[:, strip, before] @ excess[:, before]
-        variances += 1 if spread is None else 1 + spread[:, order[strip]] / usual[:, strip] ** 2
+        if spread is not None:
+            variances += spread[:, order[strip]]
         for place, i in enumerate(range(strip.start, strip.stop)):
             near = slice(strip.start, i)
-            offset = offsets[:, place] - (gain[:, i, None, near] @ shift[:, near])[:, 0]
+            usual = squared_gain[:, i, i, None]
+            centre = centres[:, place] + (gain[:, i, None, near] @ shift[:, near])[:, 0]
             variance = (
                 variances[:, place] + (squared_gain[:, i, None, near] @ excess[:, near])[:, 0]
             )
-            variance = np.maximum(variance, LEAST_VARIANCE_SHARE)
+            variance = np.maximum(variance + usual, LEAST_VARIANCE_SHARE * usual)
             sd = np.sqrt(variance)
-            log_mass, score, share = cells.conditioned(place, offset / sd, sd, usual[:, i])
-            log_density += log_mass
+            cell = _conditioned(lower[order[i]], upper[order[i]], centre, sd)
+            log_density += cell.log_mass
             # The weights stay fixed, so a column passes on its surprise in its own units.
-            np.multiply(score, sd, out=shift[:, i])
-            np.subtract(resolved[i], share * variance, out=excess[:, i])
+            shift[:, i] = cell.mean * sd / gain[:, i, i, None]
+            excess[:, i] = resolved[i] - (1 - cell.variance) * variance / usual
     return log_density
 
 
@@ -176,57 +169,15 @@ def _gains(covariance: Array, resolved: Array) -> Array:
     return gain
 
 
-class _Cells(NamedTuple):
-    """``(columns, rows)`` cells, each with an ``edge``: its point, or an end of its interval.
-
-    ``side`` is 1 for a half-line below its edge, -1 for one above, and otherwise 0. A closed
-    interval reaches so far in ``width`` above its edge.
-    """
-
-    edge: Array
-    is_point: Array
-    side: Array
-    width: Array
-
-    @classmethod
-    def of(cls, lower: Array, upper: Array) -> "_Cells":
-        has_lower, has_upper = np.isfinite(lower), np.isfinite(upper)
-        edge = np.where(has_lower, lower, np.where(has_upper, upper, 0))
-        width = np.where(has_lower & has_upper, upper - edge, 0)
-        return cls(edge, 1.0 * (lower == upper), 1.0 * has_upper - has_lower, width)
-
-    @property
-    def constant(self) -> Array:
-        """What ``conditioned`` leaves out of each row's log density."""
-        return (np.log(2) * (self.side == 0) - np.log(2 * np.pi) / 2 * self.is_point).sum(axis=0)
-
-    def conditioned(self, i: int, z: Array, sd: Array, unit: Array) -> tuple[Array, Array, Array]:
-        """Return a column's log density or mass, mean score, and resolved share of the variance.
-
-        Its edges have the scores ``z``, under a deviation of ``sd`` times ``unit``. All cells go
-        through the formulas of a half-line, which is quicker than to pick those out.
-        """
-        side, is_point = self.side[i], self.is_point[i]
-        inside = z * side
-        is_hard = inside < -PLAIN_REACH
-        np.maximum(inside, -PLAIN_REACH, out=inside)
-        mass = ndtr(inside)
-        hazard = np.exp(normal_logpdf(inside)) * side / mass
-        log_mass, score, share = np.log(mass), -hazard, hazard * (z + hazard)
-        if is_point.any():
-            score += z * is_point
-            share += is_point
-            log_mass -= (z * z / 2 + np.log(sd)) * is_point
-        is_hard |= self.width[i] > 0
-        if is_hard.any():
-            hard = np.flatnonzero(is_hard)
-            k, row = np.divmod(hard, z.shape[1])
-            edge, side = z.take(hard), side[row]
-            beyond = edge + self.width[i, row] / (sd.take(hard) * unit.take(k))
-            within = moments_within(
-                np.where(side > 0, -np.inf, edge), np.where(side < 0, np.inf, beyond)
-            )
-            log_mass.put(hard, within.log_mass - np.log(2) * (side == 0))
-            score.put(hard, within.mean)
-            share.put(hard, 1 - within.variance)
-        return log_mass, score, share
+def _conditioned(lower: Array, upper: Array, mean: Array, sd: Array) -> IntervalMoments:
+    """Return each cell's log density or mass, and the moments of its standard score."""
+    low, high = (lower - mean) / sd, (upper - mean) / sd
+    is_point = lower == upper
+    if not is_point.any():
+        return moments_within(low, high)
+    found = IntervalMoments(normal_logpdf(low) - np.log(sd), low, np.zeros(low.shape))
+    if len(rows := np.flatnonzero(~is_point)):
+        within = moments_within(low.take(rows, 1), high.take(rows, 1))
+        for whole, part in zip(found, within, strict=True):
+            whole[:, rows] = part
+    return found

@@ -7,7 +7,7 @@ Intelligence Review 11, 193-225.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
@@ -50,7 +50,7 @@ LEAST_ROW_GAIN = 0.01
 # Of marginals whose losses lie within so many nats a row, those that fit the features best win.
 TIE = 0.002
 # A comparison stops once the other folds would have to err by so many standard errors to turn it.
-SURE_ERRORS = 2.0
+SURE_ERRORS = 3.0
 # For rows that are too few to hold any out.
 CAUTIOUS = 8.0, 0.55
 
@@ -76,6 +76,7 @@ class Search:
         self.held_out = HeldOut(self.training, [fold for _, fold in self.splits])
         self.rows = sum(map(len, self.held_out.folds))
         self._folds: dict[tuple[str, int, Thoroughness], _Fold] = {}
+        self._choices: dict[tuple[Setting, Thoroughness], Choice] = {}
 
     def _fold(self, name: str, number: int, thoroughness: Thoroughness = SEARCHING) -> "_Fold":
         key = name, number, thoroughness
@@ -116,7 +117,8 @@ class Search:
 
     def _tried(self, setting: Setting, thoroughness: Thoroughness = SEARCHING) -> Choice:
         fold = partial(self._fold, setting.marginals, thoroughness=thoroughness)
-        return self.choice(setting, lambda number: fold(number).table(setting))
+        choice = self.choice(setting, lambda number: fold(number).table(setting))
+        return self._choices.setdefault((setting, thoroughness), choice)
 
     def _wins(self, new: Choice, old: Choice, least: float, errors: float = 0.0) -> bool:
         """Tell whether a choice gains ``least`` nats on all folds, and so many standard ``errors``.
@@ -130,7 +132,7 @@ class Search:
             gain += (growth - 1) * (second.by_unit.sum() - first.by_unit.sum())
             error = np.sqrt(growth) * first.error(second)
             excess = gain - max(least, errors * error) if errors else gain - least
-            if abs(excess) >= SURE_ERRORS * error * np.sqrt(growth - 1):
+            if abs(excess) + TIE * self.rows >= SURE_ERRORS * error * np.sqrt(growth - 1):
                 return bool(excess > 0)
         return False
 
@@ -138,29 +140,43 @@ class Search:
         """Return the choice of the least loss, where a later one has to gain clearly."""
         return reduce(lambda old, new: new if self._wins(new, old, LEAST_GAIN) else old, choices)
 
+    def _start(self, name: str, size: int) -> Setting:
+        """Return where a descent starts, with tails of middling weight."""
+        dfs, prior = self.mixtures.dfs, FOR_FEATURES if self.mixtures.of_features else FOR_LABELS
+        return Setting(name, size, *prior, dfs[len(dfs) // 2])
+
     def _descended(
-        self, names: Sequence[str], sizes: Sequence[int], thoroughness: Thoroughness = SEARCHING
+        self,
+        start: Setting,
+        names: Sequence[str] = (),
+        sizes: Sequence[int] = (1,),
+        thoroughness: Thoroughness = SEARCHING,
     ) -> Choice:
-        """Descend from the first marginals and size, and from tails of middling weight."""
-        dfs, of_features = self.mixtures.dfs, self.mixtures.of_features
-        borrowing, ridge = FOR_FEATURES if of_features else FOR_LABELS
-        start = names[0], sizes[0], borrowing, ridge, dfs[len(dfs) // 2]
+        """Descend on the prior and the tails, and among any ``names`` and ``sizes``."""
         # One component of one class has nothing to borrow from.
-        borrowings = [borrowing] if sizes[0] == 1 == self.classes else BORROWINGS
-        cost = RIDGE_COST * max(of_features, LEAST_WEIGHT) * self.rows
-        tried = cache(lambda point: self._tried(Setting(*point), thoroughness))
+        borrowings = [start.borrowing] if sizes[0] == 1 == self.classes else BORROWINGS
+        cost = RIDGE_COST * max(self.mixtures.of_features, LEAST_WEIGHT) * self.rows
 
         def wins(ahead: Point, point: Point) -> bool:
-            new, old = tried(ahead), tried(point)
+            new, old = (self._tried(Setting(*x), thoroughness) for x in (ahead, point))
             charge = cost * (np.sqrt(new.setting.ridge) - np.sqrt(old.setting.ridge))
             return self._wins(new, old, LEAST_GAIN + charge)
 
-        return tried(descend(wins, (names, sizes, borrowings, RIDGES, dfs), start))
+        grids = names or [start.marginals], sizes, borrowings, RIDGES, self.mixtures.dfs
+        return self._tried(Setting(*descend(wins, grids, astuple(start))), thoroughness)
 
     def single(self) -> Choice:
-        """Choose the best setting of one component."""
+        """Choose the best setting of one component: the marginals and the rest by turns."""
         names = list(self.mixtures.marginals)[: 1 if is_costly(self.training) else None]
-        return reduce(self._better_marginals, [self._descended([name], [1]) for name in names])
+        best, settled = self._tried(self._start(names[0], 1)), []
+        while True:
+            others = [name for name in names if name != best.setting.marginals]
+            rivals = [self._tried(replace(best.setting, marginals=name)) for name in others]
+            leader = reduce(self._better_marginals, rivals, best)
+            if leader.setting.marginals in settled:
+                return leader
+            settled.append(leader.setting.marginals)
+            best = self._descended(leader.setting)
 
     def _better_marginals(self, old: Choice, new: Choice) -> Choice:
         tie = TIE * self.rows
@@ -179,7 +195,7 @@ class Search:
         scores = self._fold(names[0], 0).learner.scores
         if not (sizes := self.mixtures.sizes(self.source, self.training, scores)):
             return None
-        return self._descended(names, sizes)
+        return self._descended(self._start(names[0], sizes[0]), names, sizes)
 
     def _grown(self, setting: Setting) -> Setting:
         """Carry a setting from the folds to the whole table, which has more rows.
@@ -201,7 +217,7 @@ class Search:
         is_mixture = isinstance(single.setting, Setting)
         if not is_mixture or self._fold(name, 0).learner.scores.intervals < 2:
             return single
-        setting = self._descended([name], [1], PATIENT).setting
+        setting = self._descended(single.setting, thoroughness=PATIENT).setting
         return self.choice(setting, lambda number: self._fold(name, number, PATIENT).exact(setting))
 
     def _beats(self, several: Choice, simplest: Choice) -> bool:

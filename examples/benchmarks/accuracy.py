@@ -110,13 +110,15 @@ def classes():
         losses[name] |= {key: peer_log_loss(peer, frame, label) for key, peer in peers().items()}
         losses[name]["CatBoost"], seconds[name]["CatBoost"] = catboost_scores(frame, label, True)
     table = pd.DataFrame(losses).T
-    time = pd.DataFrame(seconds).T.sum()
+    time = pd.DataFrame(seconds).T
+    time = time.div(time["CatBoost"], axis=0)
     summary = {
         "sum / CatBoost's": table.sum() / table["CatBoost"].sum(),
         "most above CatBoost": table.sub(table["CatBoost"], axis=0).max(),
-        "time / CatBoost's": time / time["CatBoost"],
+        "median time / CatBoost's": time.median(),
     }
     print("Log loss", pd.concat([table, pd.DataFrame(summary).T]).round(3).to_string(), sep="\n")
+    print("Time over CatBoost's", time.round(2).to_string(), sep="\n")
 
 
 def targets():
@@ -138,8 +140,8 @@ def targets():
     errors = pd.DataFrame(rows).T
     print("Mean absolute error", errors.round(3).to_string(), sep="\n")
     ratio = np.exp(np.log(errors["Copula"] / errors["CatBoost"]).mean())
-    time = errors["seconds"].sum() / errors["CatBoost's seconds"].sum()
-    print(f"Over CatBoost: error {ratio:.3f} (geometric mean), time {time:.2f}")
+    time = (errors["seconds"] / errors["CatBoost's seconds"]).median()
+    print(f"Over CatBoost: error {ratio:.3f} (geometric mean), time {time:.2f} (median)")
     scans, age = tables.load("fcon1000_freesurfer")
     for model in (pmc.MBIRegressor(), pmc.CopulaRegressor()):
         scores = our_scores(model, scans, age, TARGET_FOLDS, covariates=["site", "sex"])

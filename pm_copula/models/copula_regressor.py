@@ -27,7 +27,8 @@ from pm_copula.models.mixtures.fitting import (
     component_count,
     training_sample,
 )
-from pm_copula.models.mixtures.search import Choice, Search
+from pm_copula.models.mixtures.race import Choice, Race
+from pm_copula.models.mixtures.search import Search
 from pm_copula.models.mixtures.warped import Warps
 from pm_copula.models.options import power_of
 
@@ -91,9 +92,8 @@ class CopulaRegressor(Model):
         warps = Warps(training, _curves(labels.tally, len(np.unique(training.rows.label))))
         mixtures = Mixtures(warps.options, components, STUDENT_DFS, 0.0, power)
         search = Search(mixtures, source, training)
-        setting = search.best(
-            search.least([_Linear(warps, curved).tried(search) for curved in (False, True)])
-        )
+        linear = [_Linear(warps, curved).tried(search.race) for curved in (False, True)]
+        setting = search.best(search.race.least(linear))
         if isinstance(setting, Setting):
             fit = Fit(mixtures.fitted(source, training, setting), labels)
             return calibrated(fit, training, mixtures.folds(training, setting), power)
@@ -120,15 +120,15 @@ class _Linear:
         design = self.warps.design("ranks", source) if self.curved else plain
         return LinearDensity(design, estimate(design, source, "auto", final=final), self.df)
 
-    def tried(self, search: Search) -> Choice:
+    def tried(self, race: Race) -> Choice:
         """Choose the tails; the lightest are the predictive's own."""
-        fit = cache(lambda number: self.fitted(search.splits[number][0].source, final=False))
+        fit = cache(lambda number: self.fitted(race.splits[number][0].source, final=False))
 
         def table(df: float | None, number: int) -> Array:
-            return search.held_out.table(replace(fit(number), df=df), number)
+            return race.held_out.table(replace(fit(number), df=df), number)
 
         dfs = None, *STUDENT_DFS[1:]
-        return search.least([search.choice(replace(self, df=df), partial(table, df)) for df in dfs])
+        return race.least([race.choice(replace(self, df=df), partial(table, df)) for df in dfs])
 
 
 def _curves(tally: Tally, distinct: int) -> Basis:

@@ -75,6 +75,16 @@ def test_an_interval_has_the_integral_of_the_density():
     assert np.exp(found.item()) == pytest.approx(integral, rel=1e-6)
 
 
+def test_many_components_with_many_intervals_are_the_sum_of_their_parts():
+    rng = np.random.default_rng(0)
+    mixture, scores = mixture_of(rng, 120, 21), rng.normal(size=(500, 21))
+    box = Box(np.arange(1, 21), scores[:, 1:] - 0.3, scores[:, 1:] + 0.5, np.full(20, 0.9))
+    cases = replace(Cases.of_points(scores), box=box)
+    parts = [mixture.select(np.arange(120) == k).terms(cases.take(slice(3))) for k in range(120)]
+    each = np.vstack([part.at(np.inf) for part in parts]) + mixture.log_weight[:, None]
+    np.testing.assert_allclose(mixture.log_density(cases)[:3], logsumexp(each, axis=0))
+
+
 @pytest.mark.parametrize("df", [np.inf, 4.0])
 def test_draws_given_a_score_follow_the_density(df):
     rng = np.random.default_rng(1)

@@ -174,14 +174,13 @@ class Chain:
         nearest = np.empty(points.shape[:2], np.intp)
         for _ in range(K_MEANS_STEPS):
             half_length = (np.vecdot(centres, centres) + handicap)[:, None] / 2
-            total, count = np.zeros(centres.shape), np.zeros((self.runs, size, 1))
+            total = np.zeros(centres.shape)
             for block in blocks(points.shape[1], self.runs * size, CACHED_CELLS):
                 closeness = points[:, block] @ centres.mT
                 closeness -= half_length
                 nearest[:, block] = closeness.argmax(axis=2)
-                belongs = _indicators(nearest[:, block], size)
-                total += belongs @ points[:, block]
-                count += belongs.sum(axis=2, keepdims=True)
+                total += _indicators(nearest[:, block], size) @ points[:, block]
+            count = np.array([np.bincount(run, minlength=size) for run in nearest])[..., None]
             centres = np.where(count > 0, total / np.maximum(count, 1), centres)
         return nearest
 

@@ -122,18 +122,19 @@ class Learner:
     def runs(self, components: int) -> em.Runs:
         """Fit so many components to the largest class."""
         if components not in self._runs:
-            self._runs[components] = self._one() if components == 1 else self._many(components)
+            found = self._one(self.thoroughness) if components == 1 else self._many(components)
+            self._runs[components] = found
         return self._runs[components]
 
-    def _one(self) -> em.Runs:
-        training, (_, sweeps, cells) = self._arranged, self.thoroughness
+    def _one(self, thoroughness: Thoroughness) -> em.Runs:
+        training, (_, sweeps, cells) = self._arranged, thoroughness
         affordable = cells / _sweep_cells(training, 1)
         wanted = _wanted_sweeps(sweeps, training.information)
         # However long the table, a chain that is cut too short leaves the correlations too weak.
         is_slow = training.information < SLOW_BELOW and len(training.columns) <= MOST_DRAWN
         sweeps = int(max(min(wanted, affordable), sweeps if is_slow else LEAST_SWEEPS))
         most = int(MOST_CHAINS * (1 - training.information)) + 1
-        counts = range(1, most + 1) if self.thoroughness is FINAL else ()
+        counts = range(1, most + 1) if thoroughness is FINAL else ()
         chains = max((n for n in counts if sweeps * _sweep_cells(training, n) <= cells), default=1)
         return em.one_component(training, em.Effort(chains, 0, sweeps))
 
@@ -151,7 +152,7 @@ class Learner:
         # The gaps start as one component filled them, which knows no curve.
         wanted = _wanted_sweeps(sweeps, training.present.min(initial=1))
         effort = em.Effort(runs, EM_STEPS, int(np.clip(affordable, min(2, sweeps), wanted)))
-        start = self._runs.get(1) or replace(self, thoroughness=SEARCHING, _runs={}).runs(1)
+        start = self.runs(1) if self.thoroughness is SEARCHING else self._one(SEARCHING)
         subspace = None
         if len(training.columns) > MOST_FULL:
             is_target = self.scores.source[training.columns] >= len(self.training.schema.features)

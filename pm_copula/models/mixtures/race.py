@@ -140,7 +140,9 @@ class Race:
             error = np.sqrt(growth) * first.error(second)
             excess = gain - max(least, errors * error) if errors else gain - least
             doubt = SURE_ERRORS * error * np.sqrt(growth - 1)
-            if len(first.by_unit) >= LEAST_UNITS and abs(excess) + TIE * self.rows >= doubt:
+            # A choice that has to win clearly is not let in by a tie.
+            slack = TIE * self.rows * (-1 if errors and excess > 0 else 1)
+            if len(first.by_unit) >= LEAST_UNITS and abs(excess) + slack >= doubt:
                 break
         return bool(excess > 0)
 

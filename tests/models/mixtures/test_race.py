@@ -53,6 +53,13 @@ def test_stopping_early_hardly_ever_changes_the_answer():
     assert np.mean(agree) >= 0.99 and np.mean(folds) < 2.5
 
 
+def test_a_slight_lead_in_the_first_fold_is_no_clear_win():
+    race = race_of(400)
+    level = [np.zeros(len(fold)) for fold in race.held_out.folds]
+    lead = [level[0] + 0.003, *level[1:]]
+    assert not race.wins(offered(race, lead, Counter()), offered(race, level, Counter()), 0.5, 1.0)
+
+
 def test_one_group_does_not_decide():
     race = race_of(400, groups=np.arange(400) % 4)
     gains = [np.full(len(fold), -1.0 if k else 1.0) for k, fold in enumerate(race.held_out.folds)]

@@ -125,7 +125,8 @@ class _Linear:
         fit = cache(lambda number: self.fitted(race.splits[number][0].source, final=False))
 
         def table(df: float | None, number: int) -> Array:
-            return race.held_out.table(replace(fit(number), df=df), number)
+            density, rows = replace(fit(number), df=df), race.held_out.folds[number].rows
+            return race.held_out.at_targets(density.at_labels(rows, exact=False), number)
 
         dfs = None, *STUDENT_DFS[1:]
         return race.least([race.choice(replace(self, df=df), partial(table, df)) for df in dfs])

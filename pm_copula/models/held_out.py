@@ -94,11 +94,6 @@ class HeldOut:
             return [None] * len(self.folds)
         return [targets for targets, _ in self.targets]
 
-    def table(self, density: Density, number: int) -> Array:
-        """Score a fold's rows in each class, or at their ``targets``."""
-        found = density.at_labels(self.folds[number].rows, exact=False)
-        return self.at_targets(found, number) if self.training.schema.has_target else found
-
     def at_targets(self, log_likelihood: LogDensity, number: int) -> Array:
         """Evaluate the likelihoods of a fold's rows at their ``targets``."""
         return log_likelihood(self.targets[number][0], np.arange(len(self.folds[number])))
